@@ -9,6 +9,7 @@ import pytest
 import cudaretry
 from cudaretry.testing import environment
 from tests.support.cuda import MiB
+from tests.support.leasing import keep_busy
 from tests.support.libraries import LIBRARIES, Fft, Gemm, Uniform, load
 
 each_library = pytest.mark.parametrize("library", LIBRARIES)
@@ -282,6 +283,28 @@ def test_a_plans_work_area_is_scratch_for_the_length_of_the_lease():
             assert cudaretry.stats().scratch_leased_bytes > before.scratch_leased_bytes
         assert cudaretry.stats().scratch_leased_bytes == before.scratch_leased_bytes
     assert cudaretry.stats().scratch_allocations - before.scratch_allocations == 1
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("capturing", [False, True])
+def test_a_new_plan_waits_for_the_legacy_stream_where_its_tables_travel(cuda, capturing):
+    stream = cuda.create_stream()
+    keep_busy(cuda, 0)
+    if capturing:
+        cuda.begin_capture(stream)
+    cudaretry.handle("cufft", stream, shape=64).release()
+    if capturing:
+        cuda.end_capture(stream)
+    cuda.synchronize(stream)
+    assert cuda.stream_is_done(0)
+
+
+@pytest.mark.simulator
+def test_a_new_plan_leaves_the_capture_of_a_blocking_stream_intact(cuda):
+    blocking, stream = cuda.create_stream(0), cuda.create_stream()
+    cuda.begin_capture(blocking)
+    cudaretry.handle("cufft", stream, shape=64).release()
+    assert cuda.end_capture(blocking)
 
 
 @pytest.mark.parametrize("call", ["cufftCreate", "cufftSetAutoAllocation", "cufftMakePlanMany64"])

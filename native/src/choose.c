@@ -180,7 +180,7 @@ static cudaretry_result wait_for_turn(choice *state) {
 
 static mishap why_none(const shelf_key *key, const choice *state, cudaretry_result result) {
     if (result == CUDARETRY_FAILED)
-        return (mishap){DRIVER_LIBRARY, "cuCtxGetId", state->context_status, result};
+        return failed_call(DRIVER_LIBRARY, "cuCtxGetId", state->context_status);
     if (result == CUDARETRY_INTERRUPTED) return (mishap){.result = fail_interrupted()};
     if (!result) return (mishap){.result = fail_host_memory()};
     fail(result, CUDARETRY_KIND_TRANSIENT,

@@ -10,6 +10,14 @@ bool item_finished(item *owned) {
     return PEEK(owned->fence) == FENCE_QUIET;
 }
 
+bool item_finishes_by(item *owned, double deadline) {
+    while (!item_finished(owned)) {
+        if (now() > deadline) return false;
+        sleep_for(50e-6);
+    }
+    return true;
+}
+
 static void retire(item *owned) {
     if (owned->event) cu.EventDestroy(owned->event);
     store_retire(owned);
@@ -66,12 +74,9 @@ void evict_plans(context *owner) {
     while ((double)PEEK(owner->weights[RACK_PLANS]) >= setting(SETTING_MAX_PLANS)) {
         item *oldest = store_claim_oldest(owner, RACK_PLANS, may_be_destroyed, &drain_allowed);
         if (!oldest) return;
-        while (!item_finished(oldest)) {
-            if (now() > deadline) {
-                store_put(oldest, false);
-                return;
-            }
-            sleep_for(50e-6);
+        if (!item_finishes_by(oldest, deadline)) {
+            store_put(oldest, false);
+            return;
         }
         item_destroy(oldest);
     }

@@ -6,6 +6,8 @@
 
 /* Whether an owned item's work is known to have finished. */
 bool item_finished(item *owned);
+/* The same, waiting until the deadline if need be. */
+bool item_finishes_by(item *owned, double deadline);
 /* Destroys an owned, unlisted item whose work has finished. */
 void item_destroy(item *owned);
 

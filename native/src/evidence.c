@@ -29,7 +29,11 @@ int64_t free_memory_on(int device, void *handle) {
     return bytes;
 }
 
-static bool is_memory_kind(cudaretry_kind kind) {
+uint64_t memory_needed_by(const plugin *entry) {
+    return entry->spec.memory_needed ? entry->spec.memory_needed : DEFAULT_MEMORY_NEEDED;
+}
+
+bool is_memory_kind(cudaretry_kind kind) {
     return kind == CUDARETRY_KIND_OUT_OF_MEMORY || kind == CUDARETRY_KIND_SUSPECT_MEMORY;
 }
 
@@ -130,7 +134,7 @@ finding examine(const plugin *entry, int status, const cudaretry_attempt *attemp
     cudaretry_kind stated = plugin_classify(entry, status).kind;
     finding found = {.kind = stated, .device = -1, .free_bytes = -1, .total_bytes = -1};
     if (!driver_answers(&found)) return found;
-    uint64_t needed = entry->spec.memory_needed ? entry->spec.memory_needed : DEFAULT_MEMORY_NEEDED;
+    uint64_t needed = memory_needed_by(entry);
     if (attempt->needed_bytes > needed) needed = attempt->needed_bytes;
     if (needed > INT64_MAX) needed = INT64_MAX;
 

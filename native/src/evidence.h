@@ -25,6 +25,10 @@ typedef struct finding {
     int64_t free_bytes, total_bytes;
 } finding;
 
+bool is_memory_kind(cudaretry_kind kind);
+/* With less free, a suspect status of this plugin means out of memory. */
+uint64_t memory_needed_by(const plugin *entry);
+
 finding examine(const plugin *entry, int status, const cudaretry_attempt *attempt);
 /* The current context if it is on that device, else another one there; NULL unless it is alive. */
 void *live_context_on(int device);

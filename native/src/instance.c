@@ -15,7 +15,7 @@ __attribute__((cold)) static bool note_failure(instance *handle, int status, con
                                                const char *parameters, mishap *failure) {
     cudaretry_slot *slot = &handle->slot;
     const char *name = handle->plugin->spec.name;
-    *failure = (mishap){name, slot->call ? slot->call : call, status, CUDARETRY_FAILED};
+    *failure = failed_call(name, slot->call ? slot->call : call, status);
     if (slot->complaint)
         *failure = (mishap){.result = refuse("%s: %s (given: '%s')", name, slot->complaint,
                                              parameters ? parameters : "")};

@@ -16,7 +16,12 @@ typedef struct mishap {
     const char *library, *call;
     int status;
     cudaretry_result result;
+    bool foreseen; /* the call was not made: see headroom.h */
 } mishap;
+
+static inline mishap failed_call(const char *name, const char *call, int status) {
+    return (mishap){.library = name, .call = call, .status = status, .result = CUDARETRY_FAILED};
+}
 
 /* `key` must outlive the instance. */
 instance *instance_create(plugin *maker, const char *key, mishap *failure);

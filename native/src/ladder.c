@@ -15,6 +15,7 @@
 #define TIMES_TO_ASK 3
 #define REPEAT_WINDOW 10
 #define WAIT_POLL 0.05
+#define FIRST_RETRY_INTERVAL 0.5
 #define WAIT_RECLAIM_INTERVAL 0.25
 
 /* Lives in an attempt's `internal`. */
@@ -25,7 +26,7 @@ typedef struct progress {
     finding first, latest;
     double started, failed_at;
     int retries, transient_retries, extra_rounds, times_asked;
-    bool tried_with_plenty, interrupted;
+    bool tried_with_plenty, interrupted, only_foreseen;
     cudaretry_rung last_rung;
 
     enum { RUNNING, BACKING_OFF, WAITING } phase;
@@ -96,7 +97,7 @@ static void report_rescue(cudaretry_attempt *attempt) {
     const progress *state = progress_of(attempt);
     report out;
     cudaretry_status row = start_report(&out, attempt, CUDARETRY_OUTCOME_RESCUED, &state->first);
-    word_rescue(&out, &row, waited(state));
+    word_rescue(&out, &row, waited(state), state->only_foreseen);
     atomic_fetch_add(&counters.rescues, 1);
     report_publish(&out);
 }
@@ -207,7 +208,7 @@ static cudaretry_next begin_waiting(cudaretry_attempt *attempt) {
     if (state->wait.began <= 0) {
         state->wait.began = now();
         state->wait.deadline = state->wait.began + allowed;
-        state->wait.retry_interval = 0.5;
+        state->wait.retry_interval = FIRST_RETRY_INTERVAL;
         report out;
         cudaretry_status row =
             start_report(&out, attempt, CUDARETRY_OUTCOME_WAITING, &state->latest);
@@ -219,9 +220,14 @@ static cudaretry_next begin_waiting(cudaretry_attempt *attempt) {
     /* What the failed try left in a cache is no news, and another process may be waiting for it. */
     if (attempt->flags & CUDARETRY_COSTLY) reclaim_while_waiting(attempt);
     state->wait.least_free = free_memory_on(state->latest.device, state->latest.context);
+    /* A failed call can leak, so blind retries grow rare while memory stays as short as it was. */
+    bool as_short = state->wait.least_free >= 0 &&
+                    state->wait.least_free <= state->latest.free_bytes &&
+                    (uint64_t)state->latest.free_bytes < state->latest.wanted_bytes;
+    if (!as_short && !(attempt->flags & CUDARETRY_COSTLY))
+        state->wait.retry_interval = FIRST_RETRY_INTERVAL;
     state->wait.next_retry = now() + state->wait.retry_interval;
-    if (attempt->flags & CUDARETRY_COSTLY && state->wait.retry_interval < 30)
-        state->wait.retry_interval *= 2;
+    if (state->wait.retry_interval < 30) state->wait.retry_interval *= 2;
     state->phase = WAITING;
     return state->interrupted ? CUDARETRY_STOP : pause_for(attempt, WAIT_POLL);
 }
@@ -272,19 +278,26 @@ static void name_call(progress *state, const char *call) {
         *suffix = '\0';
 }
 
-static cudaretry_next answer_failure(cudaretry_attempt *attempt, const plugin *entry, int status) {
+static void note_failure(cudaretry_attempt *attempt, const plugin *entry, int status,
+                         bool foreseen) {
     progress *state = progress_of(attempt);
     bool is_first = !state->plugin;
-    if (is_first) *state = (progress){.started = now()};
+    if (is_first) *state = (progress){.started = now(), .only_foreseen = true};
     state->failed_at = now();
     state->latest = examine(entry, status, attempt);
     if (is_first) state->first = state->latest;
-    /* While the cause stays the same, the original status is the one to report. */
-    if (is_first || state->latest.kind != state->first.kind) {
+    /* While the cause stays the same, the first real status is the one to report. */
+    if (state->only_foreseen || (!foreseen && state->latest.kind != state->first.kind)) {
         state->plugin = entry;
         state->status = status;
         name_call(state, attempt->call);
     }
+    state->only_foreseen &= foreseen;
+}
+
+static cudaretry_next answer_failure(cudaretry_attempt *attempt, const plugin *entry, int status) {
+    progress *state = progress_of(attempt);
+    note_failure(attempt, entry, status, false);
     if (attempt->flags & CUDARETRY_NO_RETRY) return CUDARETRY_STOP;
     if (state->latest.cause == CAUSE_MEMORY) return answer_shortage(attempt);
     if (state->latest.kind == CUDARETRY_KIND_TRANSIENT) return back_off(attempt);
@@ -353,6 +366,16 @@ cudaretry_result attempt_persist(cudaretry_attempt *attempt, const char *name, i
         if (request && request->interrupted && request->interrupted(request->data))
             return fail_interrupted();
     }
+}
+
+cudaretry_result attempt_forestall(cudaretry_attempt *attempt, const char *name, int status,
+                                   bool *helped) {
+    progress *state = progress_of(attempt);
+    note_failure(attempt, plugin_named(name), status, true);
+    *helped =
+        state->latest.cause == CAUSE_MEMORY && !climbing_on_this_thread() && reclaim_more(attempt);
+    state->retries += *helped;
+    return state->interrupted ? fail_interrupted() : CUDARETRY_OK;
 }
 
 int cudaretry_again(cudaretry_attempt *attempt, const char *name, int status) {

@@ -16,6 +16,10 @@ void attempt_for_lease(cudaretry_attempt *attempt, const cudaretry_request *requ
 /* Advances, sleeping as need be. CUDARETRY_OK means try again. `request` may be NULL. */
 cudaretry_result attempt_persist(cudaretry_attempt *attempt, const char *name, int status,
                                  const cudaretry_request *request);
+/* Climbs for a failure that is only foreseen. It never waits or gives a verdict: those need a real
+ * failure. Not OK only if interrupted. */
+cudaretry_result attempt_forestall(cudaretry_attempt *attempt, const char *name, int status,
+                                   bool *helped);
 
 /* Reclaims if a new handle's first kernel would not fit. Not OK only if interrupted. */
 cudaretry_result make_room_for_first_use(const plugin *maker, const context *owner);

@@ -4,6 +4,7 @@
 #include "block.h"
 #include "choose.h"
 #include "evict.h"
+#include "headroom.h"
 #include "ladder.h"
 #include "parameters.h"
 #include "plugin_check.h"
@@ -20,9 +21,15 @@ typedef struct order {
     const cudaretry_request *request;
     const char *lease_parameters;
     size_t bytes; /* of a block, or of a handle's workspace */
+    bool insist;  /* on a create that is expected to fail */
 } order;
 
 static cudaretry_result obtain(order *wanted, item **out);
+
+static order order_of_block(size_t bytes, const cudaretry_request *request) {
+    return (order){
+        .key = {.bytes = block_size_for(bytes), .text = ""}, .request = request, .bytes = bytes};
+}
 
 uint64_t this_thread(void) {
     static _Atomic uint64_t threads;
@@ -55,7 +62,7 @@ static bool prepare_handle(item *owned, const order *wanted, mishap *failure) {
         return false;
     size_t bytes = wanted->bytes ? wanted->bytes : handle->slot.workspace_bytes;
     if (!bytes || !handle->plugin->spec.bind_workspace) return true;
-    order block = {{.bytes = block_size_for(bytes), .text = ""}, wanted->request, NULL, bytes};
+    order block = order_of_block(bytes, wanted->request);
     *failure = (mishap){.result = obtain(&block, &owned->workspace)};
     return !failure->result &&
            instance_bind_workspace(handle, owned->workspace->address, bytes, failure);
@@ -64,6 +71,7 @@ static bool prepare_handle(item *owned, const order *wanted, mishap *failure) {
 static bool fill_block(item *fresh, const order *wanted, const place *here, mishap *failure) {
     *failure = (mishap){.library = DRIVER_LIBRARY, .result = CUDARETRY_FAILED};
     live_stream on = {wanted->request->stream, here->stream_id};
+    headroom_allocation_begins(here->context->device);
     failure->status = block_allocate(fresh, on.stream, here->graph, &failure->call);
     if (failure->status == CU_OUT_OF_MEMORY && !here->graph &&
         PEEK(here->context->weights[RACK_BLOCKS])) {
@@ -71,15 +79,40 @@ static bool fill_block(item *fresh, const order *wanted, const place *here, mish
         evict_blocks(here->context, 0, &on);
         failure->status = block_allocate(fresh, on.stream, false, &failure->call);
     }
+    headroom_allocation_ended(here->context->device);
     return !failure->status;
 }
 
-static bool fill_handle(item *fresh, const place *here, mishap *failure) {
+static bool fill_handle(item *fresh, const order *wanted, const place *here, mishap *failure) {
     shelf *home = fresh->shelf;
     if (home->text[0] && !here->graph) evict_plans(here->context);
-    fresh->instance = instance_create(home->key.plugin, home->text, failure);
-    if (fresh->instance) atomic_fetch_add(&home->key.plugin->created, 1);
+    plugin *maker = home->key.plugin;
+    fresh->instance = home->text[0]
+                          ? instance_create(maker, home->text, failure)
+                          : headroom_create(maker, here->context->device, wanted->insist, failure);
+    if (fresh->instance) atomic_fetch_add(&maker->created, 1);
     return fresh->instance;
+}
+
+/* Planning copies a plan's tables on the legacy stream, and can return before they arrive. A
+ * non-blocking stream would not wait for them by itself. */
+static bool wait_for_tables(item *plan, void *stream, const place *here, mishap *failure) {
+    int capture = 0;
+    /* While a blocking stream captures, the legacy stream takes no work, and must get no event. */
+    if (is_legacy_stream(stream) || cu.StreamIsCapturing(NULL, &capture)) return true;
+    plan->stream_id = LEGACY_STREAM_ID;
+    POKE(plan->fence, FENCE_STREAM);
+    *failure = failed_call(DRIVER_LIBRARY, NULL, 0);
+    failure->status = item_record_event(plan, NULL, &failure->call);
+    if (failure->status) return false;
+    POKE(plan->fence, FENCE_EVENT);
+    if (here->graph) { /* it cannot depend on an event from outside its capture */
+        item_finishes_by(plan, now() + setting(SETTING_RECLAIM_TIMEOUT));
+        return true;
+    }
+    failure->call = "cuStreamWaitEvent";
+    failure->status = cu.StreamWaitEvent(stream, plan->event, 0);
+    return !failure->status;
 }
 
 /* One try at an item that is ready for use. */
@@ -90,16 +123,21 @@ static item *try_once(order *wanted, const place *here, bool frugal, bool *is_ne
     item *owned = choose_item(&wanted->key, here, wanted->request, frugal, failure);
     if (!owned) return NULL;
     *is_new = !owned->instance && !owned->address;
-    if (*is_new && !(wanted->key.plugin ? fill_handle(owned, here, failure)
+    if (*is_new && !(wanted->key.plugin ? fill_handle(owned, wanted, here, failure)
                                         : fill_block(owned, wanted, here, failure))) {
         store_retire(owned);
+        return NULL;
+    }
+    if (*is_new && *wanted->key.text &&
+        !wait_for_tables(owned, wanted->request->stream, here, failure)) {
+        store_put(owned, false);
         return NULL;
     }
     if (owned->stream_id != here->stream_id) POKE(owned->run, 0);
     owned->stream_id = here->stream_id;
     int status = here->graph ? pin_to_graph(owned, here->capture_id, here->graph) : CU_SUCCESS;
     if (status) {
-        *failure = (mishap){DRIVER_LIBRARY, "cuGraphRetainUserObject", status, CUDARETRY_FAILED};
+        *failure = failed_call(DRIVER_LIBRARY, "cuGraphRetainUserObject", status);
         store_put(owned, false);
         return NULL;
     }
@@ -132,8 +170,12 @@ __attribute__((noinline)) static cudaretry_result obtain_slowly(order *wanted, i
         attempt.call = failure.call;
         /* On a full GPU, cuFFT calls some good sizes invalid. */
         if (maker && failure.library == maker->spec.name) attempt.flags |= CUDARETRY_SUSPECT;
-        if (failure.status)
+        bool helped = true;
+        if (failure.foreseen)
+            failure.result = attempt_forestall(&attempt, failure.library, failure.status, &helped);
+        else if (failure.status)
             failure.result = attempt_persist(&attempt, failure.library, failure.status, request);
+        wanted->insist = !helped;
         place_leave(&here);
         if (failure.result) return failure.result;
     }
@@ -199,10 +241,10 @@ cudaretry_result cudaretry_handle(const char *name, const cudaretry_request *req
         return refuse("plugin '%s' only classifies statuses; it has no handles", name);
     parameters given;
     if (parameters_split(&maker->spec, request->parameters, &given)) return CUDARETRY_INVALID;
-    order wanted = {{.plugin = maker, .text = given.key},
-                    request,
-                    given.lease[0] ? given.lease : NULL,
-                    given.workspace_bytes};
+    order wanted = {.key = {.plugin = maker, .text = given.key},
+                    .request = request,
+                    .lease_parameters = given.lease[0] ? given.lease : NULL,
+                    .bytes = given.workspace_bytes};
     return grant(&wanted, lease);
 }
 
@@ -213,6 +255,6 @@ cudaretry_result cudaretry_scratch(size_t bytes, const cudaretry_request *reques
         return refuse("a scratch size of %zu bytes (%s) is more than any GPU has; the limit is %s",
                       bytes, say_bytes(bytes).text, say_bytes(LARGEST_BLOCK).text);
     if (request->parameters && *request->parameters) return refuse("scratch takes no parameters");
-    order wanted = {{.bytes = block_size_for(bytes), .text = ""}, request, NULL, bytes};
+    order wanted = order_of_block(bytes, request);
     return grant(&wanted, lease);
 }

@@ -7,6 +7,9 @@
 /* A number that no other thread has had: a thread's address is reused once it has ended. */
 uint64_t this_thread(void);
 
+/* Marks the end of the work on `stream` with an owned item's event. */
+int item_record_event(item *owned, void *stream, const char **call);
+
 /* Ends the use of an owned item. With CUDARETRY_QUICK it may do nothing and return false. */
 bool item_return(item *owned, unsigned flags);
 

@@ -4,7 +4,7 @@
 #include "wording.h"
 
 static bool went_well(int status, const char *call, mishap *failure) {
-    if (status) *failure = (mishap){DRIVER_LIBRARY, call, status, CUDARETRY_FAILED};
+    if (status) *failure = failed_call(DRIVER_LIBRARY, call, status);
     return !status;
 }
 

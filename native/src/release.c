@@ -22,10 +22,11 @@ static bool overflows_cache(const item *owned) {
     return (double)idle > setting(SETTING_SCRATCH_CACHE);
 }
 
-static bool record_event(item *owned) {
-    if (!owned->event && cu.EventCreate(&owned->event, CU_EVENT_DISABLE_TIMING))
-        owned->event = NULL;
-    return owned->event && !cu.EventRecord(owned->event, owned->stream);
+int item_record_event(item *owned, void *stream, const char **call) {
+    int status = owned->event ? CU_SUCCESS : cu.EventCreate(&owned->event, CU_EVENT_DISABLE_TIMING);
+    if (status) owned->event = NULL;
+    *call = status ? "cuEventCreate" : "cuEventRecord";
+    return status ? status : cu.EventRecord(owned->event, stream);
 }
 
 static void join_capture(item *owned) {
@@ -43,7 +44,8 @@ static bool set_fence(item *owned) {
     bool answered =
         is_legacy_stream(owned->stream) || !cu.StreamIsCapturing(owned->stream, &capture);
     if (answered && capture == CU_CAPTURE_NONE) {
-        bool recorded = wants_event(owned) && record_event(owned);
+        const char *call = NULL;
+        bool recorded = wants_event(owned) && !item_record_event(owned, owned->stream, &call);
         POKE(owned->fence, recorded ? FENCE_EVENT : FENCE_STREAM);
         return true;
     }

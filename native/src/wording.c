@@ -212,7 +212,7 @@ void word_failure(report *out, const cudaretry_status *row, const finding *found
     text_add(&sentence, "\nWhat to do: %s", advice);
 }
 
-void word_rescue(report *out, const cudaretry_status *row, double waited) {
+void word_rescue(report *out, const cudaretry_status *row, double waited, bool foreseen) {
     text sentence = start_with_subject(out, row);
     if (out->verdict.device >= 0) text_add(&sentence, " on GPU %d", out->verdict.device);
     text_add(&sentence, "; rescued in %s by ", say_seconds(out->verdict.seconds).text);
@@ -222,6 +222,7 @@ void word_rescue(report *out, const cudaretry_status *row, double waited) {
     }
     if (waited > 0) text_add(&sentence, "%swaiting", out->steps.bytes ? " and " : "");
     if (!out->steps.bytes && waited <= 0) text_add(&sentence, "trying again");
+    if (foreseen) text_add(&sentence, "; the status is from an earlier call with no less free");
     add_notes(&sentence, &out->steps, "; not freed: ");
 }
 

@@ -14,7 +14,7 @@ const char *say_fix(const cudaretry_status *row);
 
 /* Each writes `out->text` from the rest of the report. */
 void word_failure(report *out, const cudaretry_status *row, const finding *found, double waited);
-void word_rescue(report *out, const cudaretry_status *row, double waited);
+void word_rescue(report *out, const cudaretry_status *row, double waited, bool foreseen);
 void word_wait(report *out, const cudaretry_status *row, double seconds);
 /* `reason` may be NULL. */
 void word_reclaim(report *out, const char *reason);

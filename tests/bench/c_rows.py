@@ -41,21 +41,22 @@ def threads(table):
 
 
 def flatness(table):
-    with Probe(**ROOMY) as many, Probe(**ROOMY) as few:
-        few.start()  # while the other starts too
-        for title, work, option, most, least in (
-            ("blocks", "blocks", "items", 10_000, 10),
-            ("streams, scratch", "scratch", "streams", 256, 1),
-            ("streams, lease", "handle", "streams", 256, 1),
-            ("plans", "plans", "items", 10_000, 10),
-        ):
+    for title, work, option, most, least in (
+        ("blocks", "blocks", "items", 10_000, 10),
+        ("streams, scratch", "scratch", "streams", 256, 1),
+        ("streams, lease", "handle", "streams", 256, 1),
+        ("plans", "plans", "items", 10_000, 10),
+    ):
+        # Apart, since the streams that one row leaves would slow the events of the next.
+        with Probe(**ROOMY) as many, Probe(**ROOMY) as few:
+            few.start()  # while the other starts too
             cycles = [many.sampler(work, **{option: most}), few.sampler(work, **{option: least})]
             table.pair(f"cycling through {most:,} {title}", str(least), FLAT, *cycles)
 
-            def one_hot(work=work, option=option, cycles=cycles):
+            def one_hot(work=work, option=option, cycles=cycles, probes=(many, few)):
                 for fill in cycles:
                     fill()
-                return [probe.sampler(work, **{option: 1}) for probe in (many, few)]
+                return [probe.sampler(work, **{option: 1}) for probe in probes]
 
             table.row(f"one hot among {most:,} {title}", f"among {least}", FLAT, one_hot)
 

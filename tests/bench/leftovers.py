@@ -20,6 +20,14 @@ PLENTY = None
 FREE_BYTES = (PLENTY, 48 * MiB, 4 * MiB, 0)
 CONTROL_BYTES = 128 * KiB
 C2C, FORWARD, PINNED, ON_DEVICE = 0x29, -1, 1, 1
+PSEUDO_RANDOM = 100
+HANDLES = {  # create, destroy, and create's other arguments
+    "cublaslt": ("cublasLtCreate", "cublasLtDestroy"),
+    "cudnn": ("cudnnCreate", "cudnnDestroy"),
+    "cusparse": ("cusparseCreate", "cusparseDestroy"),
+    "cusolver": ("cusolverDnCreate", "cusolverDnDestroy"),
+    "curand": ("curandCreateGenerator", "curandDestroyGenerator", PSEUDO_RANDOM),
+}
 
 
 class Steps:
@@ -44,6 +52,11 @@ class Steps:
         status = blas.cublasSetStream_v2(handle, self.stream)
         status = status or blas.cublasSgemm_v2(handle, 0, 0, 16, 16, 16, *operands)
         return blas.cublasDestroy_v2(handle) or status
+
+    def handle(self, library):
+        functions, handle = load(library), c_void_p()
+        create, destroy, *arguments = HANDLES[library]
+        return functions[create](byref(handle), *arguments) or functions[destroy](handle)
 
     def fft(self, points):
         fft, plan = load("cufft"), c_int()
@@ -95,6 +108,8 @@ class Steps:
     def rows(self):
         yield f"control: leaks {CONTROL_BYTES // KiB} KiB of each", self.control, [PLENTY]
         yield "cuBLAS handle and a GEMM", self.gemm, FREE_BYTES
+        for library in HANDLES:
+            yield f"{library} handle", functools.partial(self.handle, library), FREE_BYTES
         for points in SOAK_FFT_POINTS:
             yield f"cuFFT plan of {points}, run", functools.partial(self.fft, points), FREE_BYTES
         for free in ("cuMemFree_v2", "cuMemFreeAsync"):

@@ -1,0 +1,16 @@
+/* Spares a library the creates that are bound to fail, since some leak when they do: cuBLAS loses
+ * 129 KiB of the GPU each time. A failure is remembered with how much memory was free. */
+#ifndef HEADROOM_H
+#define HEADROOM_H
+
+#include "instance.h"
+
+/* As instance_create, for a plugin with no key. With no more free than when it last failed, and
+ * unless `insist` is set, it makes no call and gives that failure again as `foreseen`. */
+instance *headroom_create(plugin *maker, int device, bool insist, mishap *failure);
+
+/* Around an allocation, which must not take what a create has just found free. */
+void headroom_allocation_begins(int device);
+void headroom_allocation_ended(int device);
+
+#endif
