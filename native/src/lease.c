@@ -24,7 +24,7 @@ typedef struct order {
     bool insist;  /* on a create that is expected to fail */
 } order;
 
-static cudaretry_result obtain(order *wanted, item **out);
+static cudaretry_result obtain_block(order *wanted, item **out);
 
 static order order_of_block(size_t bytes, const cudaretry_request *request) {
     return (order){
@@ -63,7 +63,7 @@ static bool prepare_handle(item *owned, const order *wanted, mishap *failure) {
     size_t bytes = wanted->bytes ? wanted->bytes : handle->slot.workspace_bytes;
     if (!bytes || !handle->plugin->spec.bind_workspace) return true;
     order block = order_of_block(bytes, wanted->request);
-    *failure = (mishap){.result = obtain(&block, &owned->workspace)};
+    *failure = (mishap){.result = obtain_block(&block, &owned->workspace)};
     return !failure->result &&
            instance_bind_workspace(handle, owned->workspace->address, bytes, failure);
 }
@@ -158,6 +158,7 @@ static item *try_here(order *wanted, place *here, bool frugal, bool *is_new, mis
 
 __attribute__((noinline)) static cudaretry_result obtain_slowly(order *wanted, item **out) {
     const cudaretry_request *request = wanted->request;
+    if (request->flags & CUDARETRY_QUICK) return CUDARETRY_WOULD_BLOCK;
     const plugin *maker = wanted->key.plugin;
     cudaretry_attempt attempt;
     attempt_for_lease(&attempt, request, maker ? 0 : wanted->bytes);
@@ -195,22 +196,31 @@ __attribute__((noinline)) static cudaretry_result obtain_slowly(order *wanted, i
     return CUDARETRY_OK;
 }
 
-static cudaretry_result obtain(order *wanted, item **out) {
+static item *take_idle(order *wanted) {
     item *owned = place_peek(wanted->request, &wanted->key) ? store_take(&wanted->key) : NULL;
+    if (owned) begin_use(owned, wanted, false);
+    return owned;
+}
+
+static cudaretry_result obtain_block(order *wanted, item **out) {
+    *out = take_idle(wanted);
+    return *out ? CUDARETRY_OK : obtain_slowly(wanted, out);
+}
+// NOLINTEND(misc-no-recursion)
+
+static cudaretry_result obtain_handle(order *wanted, item **out) {
+    item *owned = take_idle(wanted);
     if (owned) {
         mishap failure;
-        begin_use(owned, wanted, false);
-        if (!owned->instance || prepare_handle(owned, wanted, &failure)) {
+        if (prepare_handle(owned, wanted, &failure)) {
             *out = owned;
             return CUDARETRY_OK;
         }
         abandon(owned);
         if (!failure.status) return failure.result;
     }
-    if (wanted->request->flags & CUDARETRY_QUICK) return CUDARETRY_WOULD_BLOCK;
     return obtain_slowly(wanted, out);
 }
-// NOLINTEND(misc-no-recursion)
 
 static cudaretry_result check_arguments(const cudaretry_request **request, cudaretry_lease *lease) {
     if (!lease) return refuse("the place for the lease is NULL");
@@ -220,12 +230,9 @@ static cudaretry_result check_arguments(const cudaretry_request **request, cudar
     return check_wait((*request)->flags, (*request)->wait_seconds);
 }
 
-static cudaretry_result grant(order *wanted, cudaretry_lease *lease) {
-    item *owned = NULL;
-    cudaretry_result result = obtain(wanted, &owned);
-    if (!owned) return result;
-    lease->value = owned->instance ? owned->instance->slot.handle : owned->address;
-    lease->bytes = owned->instance ? 0 : wanted->bytes;
+static cudaretry_result grant(item *owned, void *value, size_t bytes, cudaretry_lease *lease) {
+    lease->value = value;
+    lease->bytes = bytes;
     lease->device = owned->shelf->context->device;
     lease->internal[0] = (uintptr_t)owned;
     lease->internal[1] = owned->last_ticket;
@@ -245,16 +252,23 @@ cudaretry_result cudaretry_handle(const char *name, const cudaretry_request *req
                     .request = request,
                     .lease_parameters = given.lease[0] ? given.lease : NULL,
                     .bytes = given.workspace_bytes};
-    return grant(&wanted, lease);
+    item *owned = NULL;
+    cudaretry_result result = obtain_handle(&wanted, &owned);
+    return owned ? grant(owned, owned->instance->slot.handle, 0, lease) : result;
 }
 
-cudaretry_result cudaretry_scratch(size_t bytes, const cudaretry_request *request,
+__attribute__((noinline)) static cudaretry_result refuse_block(size_t bytes) {
+    return refuse("a scratch size of %zu bytes (%s) is more than any GPU has; the limit is %s",
+                  bytes, say_bytes(bytes).text, say_bytes(LARGEST_BLOCK).text);
+}
+
+HOT_PATH cudaretry_result cudaretry_scratch(size_t bytes, const cudaretry_request *request,
                                    cudaretry_lease *lease) {
     if (check_arguments(&request, lease)) return CUDARETRY_INVALID;
-    if (bytes > LARGEST_BLOCK)
-        return refuse("a scratch size of %zu bytes (%s) is more than any GPU has; the limit is %s",
-                      bytes, say_bytes(bytes).text, say_bytes(LARGEST_BLOCK).text);
+    if (bytes > LARGEST_BLOCK) return refuse_block(bytes);
     if (request->parameters && *request->parameters) return refuse("scratch takes no parameters");
     order wanted = order_of_block(bytes, request);
-    return grant(&wanted, lease);
+    item *owned = NULL;
+    cudaretry_result result = obtain_block(&wanted, &owned);
+    return owned ? grant(owned, owned->address, bytes, lease) : result;
 }

@@ -4,6 +4,9 @@
 
 #include "store.h"
 
+/* Inlines all that the function calls, but for the slow paths, which are marked noinline. */
+#define HOT_PATH __attribute__((flatten))
+
 /* A number that no other thread has had: a thread's address is reused once it has ended. */
 uint64_t this_thread(void);
 

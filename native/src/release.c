@@ -29,7 +29,7 @@ int item_record_event(item *owned, void *stream, const char **call) {
     return status ? status : cu.EventRecord(owned->event, stream);
 }
 
-static void join_capture(item *owned) {
+__attribute__((noinline)) static void join_capture(item *owned) {
     int capture = 0;
     cu_id id = 0;
     void *graph = NULL;
@@ -90,13 +90,16 @@ __attribute__((noinline)) static void return_slowly(item *owned, bool stream_usa
         cu.CtxSetCurrent(previous);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): a workspace has none of its own
+// NOLINTBEGIN(misc-no-recursion): a workspace has none of its own
+__attribute__((noinline)) static bool return_workspace(item *owned, unsigned flags) {
+    POKE(owned->workspace->ticket, 0);
+    if (!item_return(owned->workspace, flags)) return false;
+    owned->workspace = NULL;
+    return true;
+}
+
 bool item_return(item *owned, unsigned flags) {
-    if (owned->workspace) {
-        POKE(owned->workspace->ticket, 0);
-        if (!item_return(owned->workspace, flags)) return false;
-        owned->workspace = NULL;
-    }
+    if (owned->workspace && !return_workspace(owned, flags)) return false;
     bool stream_usable = !(flags & CUDARETRY_STREAM_GONE) &&
                          (!is_per_thread_stream(owned->stream) || owned->thread == this_thread());
     if (stream_usable && !owned->switched_device && !overflows_cache(owned)) {
@@ -115,12 +118,13 @@ bool item_return(item *owned, unsigned flags) {
     return_slowly(owned, stream_usable);
     return true;
 }
+// NOLINTEND(misc-no-recursion)
 
 static item *item_of(const cudaretry_lease *lease) {
     return lease ? (item *)(uintptr_t)lease->internal[0] : NULL;
 }
 
-cudaretry_result cudaretry_release_with(cudaretry_lease *lease, unsigned flags) {
+HOT_PATH cudaretry_result cudaretry_release_with(cudaretry_lease *lease, unsigned flags) {
     item *owned = item_of(lease);
     if (!owned) return refuse("there is no lease to release");
     uint64_t ticket = lease->internal[1];

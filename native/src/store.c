@@ -176,6 +176,13 @@ static void list(item *owned, bool remember) {
     atomic_store_explicit(&owned->state, idle, memory_order_release);
 }
 
+__attribute__((noinline)) static void put_locked(item *owned, bool remember) {
+    lock();
+    unlist(owned);
+    list(owned, remember);
+    unlock();
+}
+
 void store_put(item *owned, bool remember) {
     uint64_t state = PEEK(owned->state);
     if ((state & LISTED) && !PEEK(owned->pins)) {
@@ -183,10 +190,7 @@ void store_put(item *owned, bool remember) {
         if (hints_dropped(owned)) hints_push(owned, idle);
         if (atomic_compare_exchange_strong(&owned->state, &state, idle)) return;
     }
-    lock();
-    unlist(owned);
-    list(owned, remember);
-    unlock();
+    put_locked(owned, remember);
 }
 
 item *shelf_new_item(shelf *home) {
