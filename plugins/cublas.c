@@ -97,4 +97,5 @@ PLUGIN(cublas) = {
     .reset = reset,
     .bind_workspace = bind_workspace,
     .strategy = CUDARETRY_DESTROY_DRAINED, /* cublasDestroy waits for the device */
+    .flags = CUDARETRY_FAILURE_LEAKS,
 };

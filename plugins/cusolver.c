@@ -82,4 +82,5 @@ PLUGIN(cusolver) = {
     .bind_stream_symbol = "cusolverDnSetStream",
     .reset = reset,
     .strategy = CUDARETRY_DESTROY_DRAINED, /* cusolverDnDestroy waits for the device */
+    .flags = CUDARETRY_FAILURE_LEAKS,
 };

@@ -9,22 +9,30 @@ import time
 import pytest
 
 import cudaretry
+from cudaretry._cffi import ffi, lib
 from tests.support.cuda import MiB
 from tests.support.leasing import leased_address, leased_value, threads
 
 CREATE = "cublasCreate_v2"
-TOO_LITTLE = 40 * MiB
+TOO_LITTLE, ENOUGH = 40 * MiB, 100 * MiB
 NOT_INITIALIZED, ALLOC_FAILED = 1, 3
 
 
-def fail_once(cuda, library="cublas", leave=TOO_LITTLE):
+def be_rescued(cuda, times, library="cublas"):
     leased_value(library)  # The first handle also loads what the context keeps.
+    for _ in range(times):
+        cudaretry.reclaim()
+        cache = cuda.idle_cache(TOO_LITTLE)
+        leased_value(library)
+        assert cache.nbytes == 0
+        cache.close()
     cudaretry.reclaim()
-    cache = cuda.idle_cache(leave)
-    leased_value(library)
-    assert cache.nbytes == 0
-    cache.close()
-    cudaretry.reclaim()
+
+
+def fail_by_fluke(sim):
+    sim.fail(CREATE, status=ALLOC_FAILED)
+    with pytest.raises(cudaretry.OutOfMemoryError):
+        leased_value()
 
 
 @pytest.mark.gpu
@@ -32,60 +40,45 @@ def fail_once(cuda, library="cublas", leave=TOO_LITTLE):
 def test_rescue_after_rescue_loses_no_memory(run_python, library):
     def child(cuda, library):
         cuda.fill(leave=512 * MiB)
-        fail_once(cuda, library)
+        be_rescued(cuda, 4, library)
         before = cuda.free_memory()
-        for _ in range(100):
-            fail_once(cuda, library)
-        assert cudaretry.stats().rescues == 101
-        assert before - cuda.free_memory() <= 2 * MiB  # 13 MiB if each had failed
+        be_rescued(cuda, 50, library)
+        assert cudaretry.stats().rescues == 54
+        assert before - cuda.free_memory() <= 2 * MiB  # 6 MiB if each create had failed
 
     run_python(child, library)
 
 
-def test_a_create_that_failed_is_not_made_again_until_there_is_room(run_python):
+def test_a_create_that_failed_twice_is_not_made_again_until_there_is_room(run_python):
     def child(sim, cuda):
         events = []
         cudaretry.on_event(lambda event: event.outcome == "rescued" and events.append(event))
-        fail_once(cuda)
-        cuda.idle_cache(TOO_LITTLE)
-        before = sim.calls(CREATE)
-        leased_value()
-        assert sim.calls(CREATE) == before + 1
-        assert [(event.call, event.status) for event in events] == [("cublasCreate", 3)] * 2
-        assert ["from an earlier call" in event.text for event in events] == [False, True]
+        be_rescued(cuda, 5)
+        assert sim.calls(CREATE) == cudaretry.stats().handles_created + 2
+        assert [(event.call, event.status) for event in events] == [("cublasCreate", 3)] * 5
+        assert ["an earlier call" in event.text for event in events] == [False] * 2 + [True] * 3
 
     run_python(child, simulator=True)
 
 
-def test_with_more_free_than_ever_failed_nothing_is_reclaimed(run_python):
+def test_one_fluke_costs_the_program_nothing_later(run_python):
     def child(sim, cuda):
-        fail_once(cuda)
-        cache = cuda.idle_cache(70 * MiB)
+        be_rescued(cuda, 2)
+        fill = cuda.fill(ENOUGH + 20 * MiB)
+        fail_by_fluke(sim)
+        fill.release()
+        cache = cuda.idle_cache(ENOUGH)
         leased_value()
         assert not cache.requests
 
     run_python(child, simulator=True)
 
 
-def test_a_verdict_of_failure_rests_on_a_real_call(run_python):
+def test_two_flukes_are_unlearnt(run_python):
     def child(sim, cuda):
-        fail_once(cuda)
-        cuda.fill(TOO_LITTLE)
-        before = sim.calls(CREATE)
-        sim.fail(CREATE, status=NOT_INITIALIZED)
-        with pytest.raises(cudaretry.OutOfMemoryError) as caught:
-            leased_value()
-        assert (caught.value.status, sim.calls(CREATE)) == (NOT_INITIALIZED, before + 1)
-
-    run_python(child, simulator=True)
-
-
-def test_a_failure_that_was_a_fluke_is_unlearnt(run_python):
-    def child(sim, cuda):
-        cuda.fill(100 * MiB)
-        sim.fail(CREATE, status=ALLOC_FAILED)
-        with pytest.raises(cudaretry.OutOfMemoryError):
-            leased_value()
+        cuda.fill(ENOUGH)
+        fail_by_fluke(sim)
+        fail_by_fluke(sim)
         asked = []
         cudaretry.add_reclaimer(lambda *need: asked.append(need) or 0, name="nothing")
         leased_value()
@@ -98,38 +91,84 @@ def test_a_failure_that_was_a_fluke_is_unlearnt(run_python):
     run_python(child, simulator=True)
 
 
-def test_scratch_does_not_take_what_a_create_has_found_free_nor_wait_long_for_it(run_python):
+def test_a_verdict_of_failure_rests_on_a_real_call(run_python):
     def child(sim, cuda):
-        statuses, creating, go_on = [ALLOC_FAILED], threading.Event(), threading.Event()
-
-        def create(library, handle):
-            if statuses:
-                return statuses.pop()
-            creating.set()
-            go_on.wait(30)
-            handle.value = 1
-            return 0
-
-        table = {ALLOC_FAILED: ("SLOW_ALLOC_FAILED", "out_of_memory")}
-        cudaretry.register(cudaretry.Plugin("slow", table, create=create, destroy=lambda *_: 0))
-        fill = cuda.fill(TOO_LITTLE)
-        with pytest.raises(cudaretry.OutOfMemoryError):
-            leased_value("slow")
-        fill.release()
-        with threads(cuda) as executor:
-            lease = executor.submit(leased_value, "slow")
-            assert creating.wait(30)
-            start = time.monotonic()
-            leased_address(MiB)
-            assert time.monotonic() - start >= 0.05
-            assert not lease.done()
-            go_on.set()
-            assert lease.result() == 1
+        be_rescued(cuda, 2)
+        cuda.fill(TOO_LITTLE)
+        before = sim.calls(CREATE)
+        sim.fail(CREATE, status=NOT_INITIALIZED)
+        with pytest.raises(cudaretry.OutOfMemoryError) as caught:
+            leased_value()
+        assert (caught.value.status, sim.calls(CREATE)) == (NOT_INITIALIZED, before + 1)
 
     run_python(child, simulator=True)
 
 
-def test_a_wait_tries_less_and_less_often_while_nothing_comes_free(cuda):
+def test_a_waiting_lease_makes_no_doomed_create_and_takes_a_returned_handle(run_python):
+    def child(sim, cuda):
+        be_rescued(cuda, 2)
+        held = cudaretry.handle("cublas")
+        value, waiting = int(held), threading.Event()
+        cudaretry.on_event(lambda event: event.outcome == "waiting" and waiting.set())
+        cuda.fill(TOO_LITTLE)
+        before = sim.calls(CREATE)
+        with threads(cuda) as executor:
+            lease = executor.submit(leased_value, wait=30)
+            assert waiting.wait(30)
+            time.sleep(1.2)
+            held.release()
+            assert lease.result() == value
+        assert sim.calls(CREATE) == before + 1
+
+    run_python(child, simulator=True)
+
+
+def register_leaky_plugin(create):
+    """Gives what must be kept alive."""
+    fields = {
+        "size": ffi.sizeof("cudaretry_plugin"),
+        "name": ffi.new("char[]", b"leaky"),
+        "status_count": 1,
+        "create": ffi.callback("int(cudaretry_slot *)", create),
+        "destroy": ffi.callback("int(cudaretry_slot *)", lambda slot: 0),
+        "flags": lib.CUDARETRY_FAILURE_LEAKS,
+    }
+    row = {"code": ALLOC_FAILED, "kind": lib.CUDARETRY_KIND_OUT_OF_MEMORY, "name": fields["name"]}
+    fields["statuses"] = ffi.new("cudaretry_status[]", [row])
+    assert not lib.cudaretry_register(ffi.new("cudaretry_plugin *", fields), ffi.NULL)
+    return fields
+
+
+def test_scratch_lets_a_create_go_first_but_is_not_stuck_behind_it(run_python):
+    def child(sim, cuda):
+        statuses, creating, go_on = [ALLOC_FAILED], threading.Event(), threading.Event()
+
+        def create(slot):
+            if statuses:
+                return statuses.pop()
+            creating.set()
+            go_on.wait(30)
+            return 0
+
+        _kept = register_leaky_plugin(create)
+        fill = cuda.fill(TOO_LITTLE)
+        with pytest.raises(cudaretry.OutOfMemoryError):
+            leased_value("leaky")
+        fill.release()
+        with threads(cuda) as executor:
+            start = time.monotonic()
+            lease = executor.submit(leased_value, "leaky")
+            assert creating.wait(30)
+            leased_address(MiB)
+            assert time.monotonic() - start >= 0.05
+            assert not lease.done()
+            go_on.set()
+            lease.result()
+
+    run_python(child, simulator=True)
+
+
+def test_a_waiting_call_is_tried_less_and_less_often_while_nothing_comes_free(cuda):
     tries = []
     cuda.fill()
     with pytest.raises(cudaretry.OutOfMemoryError):

@@ -300,6 +300,18 @@ def test_a_new_plan_waits_for_the_legacy_stream_where_its_tables_travel(cuda, ca
 
 
 @pytest.mark.simulator
+def test_a_capture_waits_for_a_plans_tables_only_until_the_deadline(cuda, sim):
+    cudaretry.configure(reclaim_timeout=0.05)
+    stream, missed = cuda.create_stream(), cudaretry.stats().missed_deadlines
+    with sim.paused():
+        keep_busy(cuda, 0)
+        cuda.begin_capture(stream)
+        cudaretry.handle("cufft", stream, shape=64).release()
+    assert cuda.end_capture(stream)
+    assert cudaretry.stats().missed_deadlines == missed + 1
+
+
+@pytest.mark.simulator
 def test_a_new_plan_leaves_the_capture_of_a_blocking_stream_intact(cuda):
     blocking, stream = cuda.create_stream(0), cuda.create_stream()
     cuda.begin_capture(blocking)

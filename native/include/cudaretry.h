@@ -426,6 +426,10 @@ typedef enum cudaretry_strategy {
     CUDARETRY_KEEP = 2             /* destroying would give nothing back */
 } cudaretry_strategy;
 
+/* Flags of plugins. */
+#define CUDARETRY_FAILURE_LEAKS 0x01 /* a create with no key leaks if memory is short: make few */
+#define CUDARETRY_LEGACY_SETUP 0x02  /* create leaves work on the legacy stream: wait for it */
+
 /* Only `name` and the statuses are required. Lists of names end with NULL. Callbacks return the
  * library's status, 0 for success; they run with the handle's context current and no lock held.
  * A `..._symbol` names a library function of the usual shape, to be called in a callback's place.
@@ -466,6 +470,7 @@ typedef struct cudaretry_plugin {
     cudaretry_result (*reclaim)(void *data, void *const *symbols, cudaretry_need *need);
     /* Run before each retry, if the library is loaded: for one that remembers its last error. */
     void (*clear_error)(void *data, void *const *symbols);
+    unsigned flags;
 } cudaretry_plugin;
 
 /* Checks and adds a plugin, for good: what the descriptor points to must never be freed.

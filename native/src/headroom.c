@@ -12,7 +12,9 @@
 typedef struct shortfall {
     struct shortfall *next;
     const plugin *maker;
-    int64_t free_bytes; /* the most that has been too little */
+    /* The two largest amounts that were too little, or -1. The first may be a fluke: others can
+     * take memory between a look and the create. */
+    int64_t most, too_little;
     mishap failure;
 } shortfall;
 
@@ -20,12 +22,13 @@ typedef struct shortfall {
 static struct room {
     shortfall *shortfalls;
     int allocations, creates, waiting_creates;
+    double busy_until; /* so that a stuck create holds nobody up */
 } rooms[MAX_DEVICES];
 
 void headroom_allocation_begins(int device) {
     struct room *room = &rooms[device];
     lock();
-    double deadline = room->shortfalls ? now() + PATIENCE : 0;
+    double deadline = room->busy_until;
     while ((room->creates || room->waiting_creates) && wait_until(deadline))
         continue;
     room->allocations++;
@@ -47,12 +50,13 @@ static shortfall *shortfall_of(const struct room *room, const plugin *maker) {
 }
 
 static void take_turn(struct room *room) {
-    double deadline = now() + PATIENCE;
+    double deadline = room->busy_until = now() + PATIENCE;
     room->waiting_creates++;
     while ((room->allocations || room->creates) && wait_until(deadline))
         continue;
     room->waiting_creates--;
     room->creates++;
+    room->busy_until = now() + PATIENCE;
 }
 
 static bool was_for_memory(const plugin *maker, const mishap *failure, int64_t free_bytes) {
@@ -67,10 +71,13 @@ static void remember(struct room *room, const plugin *maker, int64_t free_bytes,
     if (!known) {
         known = malloc(sizeof *known);
         if (!known) return;
-        *known = (shortfall){.next = room->shortfalls, .maker = maker};
+        *known =
+            (shortfall){.next = room->shortfalls, .maker = maker, .most = -1, .too_little = -1};
         room->shortfalls = known;
     }
-    if (free_bytes > known->free_bytes) known->free_bytes = free_bytes;
+    int64_t seen_twice = free_bytes < known->most ? free_bytes : known->most;
+    if (seen_twice > known->too_little) known->too_little = seen_twice;
+    if (free_bytes > known->most) known->most = free_bytes;
     known->failure = *failure;
     known->failure.foreseen = true;
 }
@@ -80,19 +87,22 @@ instance *headroom_create(plugin *maker, int device, bool insist, mishap *failur
     lock();
     shortfall *known = shortfall_of(room, maker);
     if (known) take_turn(room);
-    shortfall last = known ? *known : (shortfall){.free_bytes = -1};
+    shortfall last = known ? *known : (shortfall){.most = -1, .too_little = -1};
     unlock();
 
     int64_t free_bytes = free_memory();
-    bool doomed = free_bytes >= 0 && free_bytes <= last.free_bytes;
+    bool doomed = free_bytes >= 0 && free_bytes <= last.too_little;
     *failure = last.failure;
     instance *made = doomed && !insist ? NULL : instance_create(maker, "", failure);
-    bool is_news = !made && !failure->foreseen && was_for_memory(maker, failure, free_bytes);
+    bool failed = !made && !failure->foreseen;
+    int64_t free_after = failed ? free_memory() : free_bytes;
+    if (free_after < free_bytes) free_bytes = free_after;
+    bool is_news = failed && was_for_memory(maker, failure, free_bytes);
 
     lock();
     if (is_news) remember(room, maker, free_bytes, failure);
     if (known) {
-        if (made && doomed) known->free_bytes = -1; /* it had some other cause */
+        if (made && free_bytes <= known->most) known->most = known->too_little = -1;
         room->creates--;
         wake_all();
     }

@@ -1,12 +1,12 @@
-/* Spares a library the creates that are bound to fail, since some leak when they do: cuBLAS loses
- * 129 KiB of the GPU each time. A failure is remembered with how much memory was free. */
+/* Spares a plugin with CUDARETRY_FAILURE_LEAKS the creates that are bound to fail. Each failure is
+ * remembered with how much memory was free. */
 #ifndef HEADROOM_H
 #define HEADROOM_H
 
 #include "instance.h"
 
-/* As instance_create, for a plugin with no key. With no more free than when it last failed, and
- * unless `insist` is set, it makes no call and gives that failure again as `foreseen`. */
+/* As instance_create, for a plugin with no key. If it has twice failed with no less free, and
+ * unless `insist` is set, it makes no call and gives the last failure again as `foreseen`. */
 instance *headroom_create(plugin *maker, int device, bool insist, mishap *failure);
 
 /* Around an allocation, which must not take what a create has just found free. */

@@ -26,7 +26,7 @@ typedef struct progress {
     finding first, latest;
     double started, failed_at;
     int retries, transient_retries, extra_rounds, times_asked;
-    bool tried_with_plenty, interrupted, only_foreseen;
+    bool tried_with_plenty, interrupted, only_foreseen, for_lease;
     cudaretry_rung last_rung;
 
     enum { RUNNING, BACKING_OFF, WAITING } phase;
@@ -201,6 +201,13 @@ static cudaretry_next pause_for(cudaretry_attempt *attempt, double seconds) {
     return CUDARETRY_PAUSE;
 }
 
+/* Whether to make blind retries rare. A lease's are kept from the library: see headroom.h. */
+static bool would_only_leak(const progress *state) {
+    return (state->plugin->spec.flags & CUDARETRY_FAILURE_LEAKS) && !state->for_lease &&
+           state->wait.least_free >= 0 && state->wait.least_free <= state->latest.free_bytes &&
+           (uint64_t)state->latest.free_bytes < state->latest.wanted_bytes;
+}
+
 static cudaretry_next begin_waiting(cudaretry_attempt *attempt) {
     progress *state = progress_of(attempt);
     double allowed = allowed_wait(attempt);
@@ -220,11 +227,7 @@ static cudaretry_next begin_waiting(cudaretry_attempt *attempt) {
     /* What the failed try left in a cache is no news, and another process may be waiting for it. */
     if (attempt->flags & CUDARETRY_COSTLY) reclaim_while_waiting(attempt);
     state->wait.least_free = free_memory_on(state->latest.device, state->latest.context);
-    /* A failed call can leak, so blind retries grow rare while memory stays as short as it was. */
-    bool as_short = state->wait.least_free >= 0 &&
-                    state->wait.least_free <= state->latest.free_bytes &&
-                    (uint64_t)state->latest.free_bytes < state->latest.wanted_bytes;
-    if (!as_short && !(attempt->flags & CUDARETRY_COSTLY))
+    if (!(attempt->flags & CUDARETRY_COSTLY) && !would_only_leak(state))
         state->wait.retry_interval = FIRST_RETRY_INTERVAL;
     state->wait.next_retry = now() + state->wait.retry_interval;
     if (state->wait.retry_interval < 30) state->wait.retry_interval *= 2;
@@ -242,6 +245,8 @@ static cudaretry_next go_on_waiting(cudaretry_attempt *attempt) {
     bool has_grown = free_bytes >= state->wait.least_free + (int64_t)(2 * MIB);
     bool might_fit = free_bytes < 0 || (uint64_t)free_bytes >= attempt->needed_bytes;
     if (now() >= state->wait.deadline) return might_fit ? CUDARETRY_RETRY : CUDARETRY_STOP;
+    if (has_grown && !(attempt->flags & CUDARETRY_COSTLY))
+        state->wait.retry_interval = FIRST_RETRY_INTERVAL;
     if (might_fit && (has_grown || now() >= state->wait.next_retry)) return CUDARETRY_RETRY;
     return pause_for(attempt, WAIT_POLL);
 }
@@ -282,7 +287,8 @@ static void note_failure(cudaretry_attempt *attempt, const plugin *entry, int st
                          bool foreseen) {
     progress *state = progress_of(attempt);
     bool is_first = !state->plugin;
-    if (is_first) *state = (progress){.started = now(), .only_foreseen = true};
+    if (is_first)
+        *state = (progress){.started = now(), .only_foreseen = true, .for_lease = state->for_lease};
     state->failed_at = now();
     state->latest = examine(entry, status, attempt);
     if (is_first) state->first = state->latest;
@@ -378,6 +384,11 @@ cudaretry_result attempt_forestall(cudaretry_attempt *attempt, const char *name,
     return state->interrupted ? fail_interrupted() : CUDARETRY_OK;
 }
 
+bool attempt_is_waiting(cudaretry_attempt *attempt) {
+    const progress *state = progress_of(attempt);
+    return state->plugin && state->wait.began > 0 && now() < state->wait.deadline;
+}
+
 int cudaretry_again(cudaretry_attempt *attempt, const char *name, int status) {
     return attempt_persist(attempt, name, status, NULL) == CUDARETRY_OK;
 }
@@ -391,5 +402,6 @@ void attempt_for_lease(cudaretry_attempt *attempt, const cudaretry_request *requ
     attempt->needed_bytes = needed_bytes;
     attempt->allocator = NULL;
     attempt->wait_seconds = request->wait_seconds;
+    progress_of(attempt)->for_lease = true;
     end(attempt);
 }

@@ -20,6 +20,8 @@ cudaretry_result attempt_persist(cudaretry_attempt *attempt, const char *name, i
  * failure. Not OK only if interrupted. */
 cudaretry_result attempt_forestall(cudaretry_attempt *attempt, const char *name, int status,
                                    bool *helped);
+/* Whether a real failure has begun a wait, and some of it is left. */
+bool attempt_is_waiting(cudaretry_attempt *attempt);
 
 /* Reclaims if a new handle's first kernel would not fit. Not OK only if interrupted. */
 cudaretry_result make_room_for_first_use(const plugin *maker, const context *owner);

@@ -10,6 +10,7 @@
 #include "plugin_check.h"
 #include "report.h"
 #include "settings.h"
+#include "stats.h"
 
 #define LARGEST_BLOCK ((size_t)1 << 50)
 
@@ -87,31 +88,34 @@ static bool fill_handle(item *fresh, const order *wanted, const place *here, mis
     shelf *home = fresh->shelf;
     if (home->text[0] && !here->graph) evict_plans(here->context);
     plugin *maker = home->key.plugin;
-    fresh->instance = home->text[0]
-                          ? instance_create(maker, home->text, failure)
-                          : headroom_create(maker, here->context->device, wanted->insist, failure);
+    bool leaks = (maker->spec.flags & CUDARETRY_FAILURE_LEAKS) && !home->text[0];
+    fresh->instance = leaks ? headroom_create(maker, here->context->device, wanted->insist, failure)
+                            : instance_create(maker, home->text, failure);
     if (fresh->instance) atomic_fetch_add(&maker->created, 1);
     return fresh->instance;
 }
 
-/* Planning copies a plan's tables on the legacy stream, and can return before they arrive. A
- * non-blocking stream would not wait for them by itself. */
-static bool wait_for_tables(item *plan, void *stream, const place *here, mishap *failure) {
+/* Orders the stream after what a create left on the legacy stream, which a non-blocking one would
+ * overtake. */
+static bool follow_setup(item *fresh, void *stream, const place *here, mishap *failure) {
+    const plugin *maker = fresh->shelf->key.plugin;
+    if (!maker || !(maker->spec.flags & CUDARETRY_LEGACY_SETUP)) return true;
     int capture = 0;
     /* While a blocking stream captures, the legacy stream takes no work, and must get no event. */
     if (is_legacy_stream(stream) || cu.StreamIsCapturing(NULL, &capture)) return true;
-    plan->stream_id = LEGACY_STREAM_ID;
-    POKE(plan->fence, FENCE_STREAM);
+    fresh->stream_id = LEGACY_STREAM_ID;
+    POKE(fresh->fence, FENCE_STREAM);
     *failure = failed_call(DRIVER_LIBRARY, NULL, 0);
-    failure->status = item_record_event(plan, NULL, &failure->call);
+    failure->status = item_record_event(fresh, NULL, &failure->call);
     if (failure->status) return false;
-    POKE(plan->fence, FENCE_EVENT);
+    POKE(fresh->fence, FENCE_EVENT);
     if (here->graph) { /* it cannot depend on an event from outside its capture */
-        item_finishes_by(plan, now() + setting(SETTING_RECLAIM_TIMEOUT));
+        if (!item_finishes_by(fresh, now() + setting(SETTING_RECLAIM_TIMEOUT)))
+            atomic_fetch_add(&counters.missed_deadlines, 1);
         return true;
     }
     failure->call = "cuStreamWaitEvent";
-    failure->status = cu.StreamWaitEvent(stream, plan->event, 0);
+    failure->status = cu.StreamWaitEvent(stream, fresh->event, 0);
     return !failure->status;
 }
 
@@ -128,8 +132,7 @@ static item *try_once(order *wanted, const place *here, bool frugal, bool *is_ne
         store_retire(owned);
         return NULL;
     }
-    if (*is_new && *wanted->key.text &&
-        !wait_for_tables(owned, wanted->request->stream, here, failure)) {
+    if (*is_new && !follow_setup(owned, wanted->request->stream, here, failure)) {
         store_put(owned, false);
         return NULL;
     }
@@ -172,7 +175,7 @@ __attribute__((noinline)) static cudaretry_result obtain_slowly(order *wanted, i
         /* On a full GPU, cuFFT calls some good sizes invalid. */
         if (maker && failure.library == maker->spec.name) attempt.flags |= CUDARETRY_SUSPECT;
         bool helped = true;
-        if (failure.foreseen)
+        if (failure.foreseen && !attempt_is_waiting(&attempt))
             failure.result = attempt_forestall(&attempt, failure.library, failure.status, &helped);
         else if (failure.status)
             failure.result = attempt_persist(&attempt, failure.library, failure.status, request);
@@ -263,7 +266,7 @@ __attribute__((noinline)) static cudaretry_result refuse_block(size_t bytes) {
 }
 
 HOT_PATH cudaretry_result cudaretry_scratch(size_t bytes, const cudaretry_request *request,
-                                   cudaretry_lease *lease) {
+                                            cudaretry_lease *lease) {
     if (check_arguments(&request, lease)) return CUDARETRY_INVALID;
     if (bytes > LARGEST_BLOCK) return refuse_block(bytes);
     if (request->parameters && *request->parameters) return refuse("scratch takes no parameters");

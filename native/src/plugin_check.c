@@ -93,8 +93,11 @@ static const char *fault_in_handles(const cudaretry_plugin *spec) {
     return fault_in_parameters(spec);
 }
 
-cudaretry_result plugin_check(const cudaretry_plugin *spec) {
-    if (!spec || spec->size < sizeof *spec) return refuse_size("cudaretry_plugin");
+cudaretry_result plugin_check(const cudaretry_plugin *given, cudaretry_plugin *spec) {
+    if (!given || given->size < SHORTEST_DESCRIPTOR) return refuse_size("cudaretry_plugin");
+    memset(spec, 0, sizeof *spec);
+    memcpy(spec, given, given->size < sizeof *spec ? given->size : sizeof *spec);
+    spec->size = sizeof *spec;
     if (!is_identifier(spec->name))
         return refuse("plugin '%s': a name is 1 to 31 lower-case letters, digits and '_'",
                       printable(spec->name).text);

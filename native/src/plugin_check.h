@@ -6,7 +6,11 @@
 
 #include "cudaretry.h"
 
-cudaretry_result plugin_check(const cudaretry_plugin *spec);
+/* A descriptor that was built against an older header ends here. */
+#define SHORTEST_DESCRIPTOR offsetof(cudaretry_plugin, flags)
+
+/* Copies a descriptor, with zeros for the fields that it lacks, and checks it. */
+cudaretry_result plugin_check(const cudaretry_plugin *given, cudaretry_plugin *spec);
 
 static inline bool plugin_makes_handles(const cudaretry_plugin *spec) {
     return spec->create || spec->create_symbol;

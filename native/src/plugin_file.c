@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "plugin_check.h"
 #include "registry.h"
 #include "report.h"
 
@@ -19,7 +20,7 @@ static cudaretry_result refuse_file(const char *path, const char *reason) {
 
 /* The registry copies a descriptor, but its name still points into the file. */
 static bool is_registered(const cudaretry_plugin *spec) {
-    if (spec->size < sizeof *spec) return false;
+    if (spec->size < SHORTEST_DESCRIPTOR) return false;
     for (size_t i = 0; plugin_at(i); i++)
         if (plugin_at(i)->spec.name == spec->name) return true;
     return false;

@@ -34,13 +34,13 @@ static plugin *find(const char *name) {
 }
 
 /* `entry` is zeroed. It and `origin` must last for good, unless this fails. */
-static cudaretry_result add(plugin *entry, const cudaretry_plugin *spec, const char *origin) {
-    if (plugin_check(spec)) return CUDARETRY_INVALID;
+static cudaretry_result add(plugin *entry, const cudaretry_plugin *given, const char *origin) {
+    if (plugin_check(given, &entry->spec)) return CUDARETRY_INVALID;
+    const cudaretry_plugin *spec = &entry->spec;
     plugin *parent = spec->parent ? find(spec->parent) : NULL;
     if (spec->parent && !(parent && plugin_makes_handles(&parent->spec)))
         return refuse("plugin '%s': its parent '%s' is not a registered plugin with handles",
                       spec->name, printable(spec->parent).text);
-    entry->spec = *spec;
     entry->origin = origin;
     entry->parent = parent;
 

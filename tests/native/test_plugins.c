@@ -1,4 +1,7 @@
 /* Plugins written against the public header alone. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "support.h"
 
 static const cudaretry_status statuses[] = {
@@ -32,6 +35,23 @@ static const cudaretry_plugin sound = {.size = sizeof sound,
         flawed.field = (value);                                                                    \
         REFUSED(cudaretry_register(&flawed, "test"), words);                                       \
     } while (0)
+
+/* It has its exact size, so that a sanitizer sees any read past its end. */
+static void a_descriptor_from_an_older_header_works(void) {
+    enum { SIZE_BEFORE_FLAGS = 208 };
+    cudaretry_plugin model = sound;
+    model.size = SIZE_BEFORE_FLAGS;
+    model.name = "older";
+    void *older = malloc(SIZE_BEFORE_FLAGS);
+    CHECK(older);
+    memcpy(older, &model, SIZE_BEFORE_FLAGS);
+    OK(cudaretry_register(older, "test"));
+    free(older);
+    cudaretry_lease lease;
+    OK(cudaretry_handle("older", NULL, &lease));
+    OK(cudaretry_release(&lease));
+    OK(cudaretry_reclaim(-1, 0));
+}
 
 static void malformed_plugins_are_refused(void) {
     static const cudaretry_status unnamed[2] = {{0}};
@@ -67,5 +87,6 @@ static void a_sound_plugin_is_pooled(void) {
 int main(void) {
     RUN(malformed_plugins_are_refused);
     RUN(a_sound_plugin_is_pooled);
+    RUN(a_descriptor_from_an_older_header_works);
     return 0;
 }
