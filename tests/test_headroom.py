@@ -139,6 +139,23 @@ def register_leaky_plugin(create):
     return fields
 
 
+def test_a_create_is_spared_though_each_failure_leaves_a_page_less_free(run_python):
+    def child(sim, cuda):
+        leaked = []
+
+        def create(slot):
+            if cuda.free_memory() > TOO_LITTLE + 8 * MiB:
+                return 0
+            leaked.append(cuda.alloc(2 * MiB))
+            return ALLOC_FAILED
+
+        _kept = register_leaky_plugin(create)
+        be_rescued(cuda, 5, "leaky")
+        assert len(leaked) == 2
+
+    run_python(child, simulator=True)
+
+
 def test_scratch_lets_a_create_go_first_but_is_not_stuck_behind_it(run_python):
     def child(sim, cuda):
         statuses, creating, go_on = [ALLOC_FAILED], threading.Event(), threading.Event()

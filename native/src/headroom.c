@@ -8,6 +8,8 @@
 
 /* Going out of turn risks only the library's leak, so nobody waits long. */
 #define PATIENCE 0.05
+/* If more than this went during a failed create, someone else took it. */
+#define LEAKED_PAGES ((int64_t)(4 * MIB))
 
 typedef struct shortfall {
     struct shortfall *next;
@@ -96,7 +98,7 @@ instance *headroom_create(plugin *maker, int device, bool insist, mishap *failur
     instance *made = doomed && !insist ? NULL : instance_create(maker, "", failure);
     bool failed = !made && !failure->foreseen;
     int64_t free_after = failed ? free_memory() : free_bytes;
-    if (free_after < free_bytes) free_bytes = free_after;
+    if (free_after < 0 || free_after + LEAKED_PAGES < free_bytes) free_bytes = free_after;
     bool is_news = failed && was_for_memory(maker, failure, free_bytes);
 
     lock();

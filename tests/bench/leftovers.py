@@ -17,7 +17,7 @@ from tests.support.processes import resident_bytes
 REPEATS = 200
 PLENTY = None
 # A call can leak only if its first allocations succeed and a later one fails.
-FREE_BYTES = (PLENTY, 48 * MiB, 4 * MiB, 0)
+FREE_BYTES = (PLENTY, 80 * MiB, 48 * MiB, 4 * MiB, 0)
 CONTROL_BYTES = 128 * KiB
 C2C, FORWARD, PINNED, ON_DEVICE = 0x29, -1, 1, 1
 PSEUDO_RANDOM = 100
