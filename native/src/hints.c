@@ -61,7 +61,11 @@ item *hints_take(const shelf_key *key) {
     if (!is_for(at, key, key->stream_id) ||
         !atomic_compare_exchange_strong(&top.item->state, &top.idle_state, top.idle_state | OWNED))
         return NULL;
-    if (hints_dropped(top.item)) at->top = top.item->below;
+    if (hints_dropped(top.item)) {
+        at->top = top.item->below;
+        __builtin_prefetch(at->top.item, 1); /* a long stack does not fit the cache */
+        __builtin_prefetch(&at->top.item->address, 1);
+    }
     return top.item;
 }
 

@@ -68,25 +68,28 @@ typedef struct item {
     _Atomic uint32_t run; /* leases in a row on this stream */
     _Atomic int pins;     /* live graphs that may point to it */
     /* The owner's. Those of a listed item that the lock's holder reads do not change. */
+    bool leased_in_capture;
+    bool chose_device, switched_device;
+    bool pooled;
     uint64_t last_ticket;
     sighting below; /* the next in a thread's stack: see hints.h */
     shelf *shelf;
-    cu_id stream_id, capture_id;
+    cu_id stream_id;
     void *stream, *event;
-    uint64_t thread; /* set if the stream is per-thread or the device was switched */
-    bool leased_in_capture;
-    bool chose_device, switched_device;
-    void *previous_context;
     struct instance *instance; /* a handle */
     struct item *workspace;
     void *address; /* a block */
-    bool pooled;
+    /* An ordinary lease touches only the two cache lines above. */
+    cu_id capture_id;
+    uint64_t thread; /* set if the stream is per-thread or the device was switched */
+    void *previous_context;
     /* Guarded by the lock. */
     bool in_graph;
     rack rack;
     node shelf_link, rack_link;
     struct item *next_record, *next_spare;
 } item;
+_Static_assert(offsetof(item, capture_id) <= 128, "see the comment above that field");
 
 #define ITEM_ON_SHELF(link) OWNER_OF(link, item, shelf_link)
 #define ITEM_ON_RACK(link) OWNER_OF(link, item, rack_link)
