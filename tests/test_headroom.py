@@ -18,11 +18,11 @@ TOO_LITTLE, ENOUGH = 40 * MiB, 100 * MiB
 NOT_INITIALIZED, ALLOC_FAILED = 1, 3
 
 
-def be_rescued(cuda, times, library="cublas"):
+def be_rescued(cuda, times, library="cublas", leave=TOO_LITTLE):
     leased_value(library)  # The first handle also loads what the context keeps.
     for _ in range(times):
         cudaretry.reclaim()
-        cache = cuda.idle_cache(TOO_LITTLE)
+        cache = cuda.idle_cache(leave)
         leased_value(library)
         assert cache.nbytes == 0
         cache.close()
@@ -36,17 +36,17 @@ def fail_by_fluke(sim):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("library", ["cublas", "cusolver"])
-def test_rescue_after_rescue_loses_no_memory(run_python, library):
-    def child(cuda, library):
-        cuda.fill(leave=512 * MiB)
-        be_rescued(cuda, 4, library)
+@pytest.mark.parametrize(("library", "leave"), [("cublas", 40), ("cusolver", 40), ("cusolver", 80)])
+def test_rescue_after_rescue_loses_no_memory(run_python, library, leave):
+    def child(cuda, library, leave):
+        cuda.fill(leave=1024 * MiB)
+        be_rescued(cuda, 4, library, leave * MiB)
         before = cuda.free_memory()
-        be_rescued(cuda, 50, library)
+        be_rescued(cuda, 50, library, leave * MiB)
         assert cudaretry.stats().rescues == 54
-        assert before - cuda.free_memory() <= 2 * MiB  # 6 MiB if each create had failed
+        assert before - cuda.free_memory() <= 2 * MiB  # 6 MiB or more if each create had failed
 
-    run_python(child, library)
+    run_python(child, library, leave)
 
 
 def test_a_create_that_failed_twice_is_not_made_again_until_there_is_room(run_python):
@@ -76,6 +76,7 @@ def test_one_fluke_costs_the_program_nothing_later(run_python):
 
 def test_two_flukes_are_unlearnt(run_python):
     def child(sim, cuda):
+        be_rescued(cuda, 0)
         cuda.fill(ENOUGH)
         fail_by_fluke(sim)
         fail_by_fluke(sim)
@@ -123,12 +124,13 @@ def test_a_waiting_lease_makes_no_doomed_create_and_takes_a_returned_handle(run_
     run_python(child, simulator=True)
 
 
-def register_leaky_plugin(create):
+def register_leaky_plugin(create, memory_needed=0):
     """Gives what must be kept alive."""
     fields = {
         "size": ffi.sizeof("cudaretry_plugin"),
         "name": ffi.new("char[]", b"leaky"),
         "status_count": 1,
+        "memory_needed": memory_needed,
         "create": ffi.callback("int(cudaretry_slot *)", create),
         "destroy": ffi.callback("int(cudaretry_slot *)", lambda slot: 0),
         "flags": lib.CUDARETRY_FAILURE_LEAKS,
@@ -151,6 +153,24 @@ def test_a_create_is_spared_though_each_failure_leaves_a_page_less_free(run_pyth
 
         _kept = register_leaky_plugin(create)
         be_rescued(cuda, 5, "leaky")
+        assert len(leaked) == 2
+
+    run_python(child, simulator=True)
+
+
+def test_a_create_that_loses_much_when_it_nearly_fits_fails_only_twice(run_python):
+    def child(sim, cuda):
+        leaked = []
+
+        def create(slot):  # as cuSOLVER's does
+            if cuda.free_memory() >= 98 * MiB:
+                return 0
+            leaked.append(cuda.alloc(64 * MiB))
+            return ALLOC_FAILED
+
+        _kept = register_leaky_plugin(create, memory_needed=256 * MiB)
+        for mebibytes in range(66, 94, 4):
+            be_rescued(cuda, 1, "leaky", mebibytes * MiB)
         assert len(leaked) == 2
 
     run_python(child, simulator=True)

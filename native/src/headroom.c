@@ -8,8 +8,6 @@
 
 /* Going out of turn risks only the library's leak, so nobody waits long. */
 #define PATIENCE 0.05
-/* If more than this went during a failed create, someone else took it. */
-#define LEAKED_PAGES ((int64_t)(4 * MIB))
 
 typedef struct shortfall {
     struct shortfall *next;
@@ -61,10 +59,17 @@ static void take_turn(struct room *room) {
     room->busy_until = now() + PATIENCE;
 }
 
-static bool was_for_memory(const plugin *maker, const mishap *failure, int64_t free_bytes) {
-    if (!failure->status || free_bytes < 0 || (uint64_t)free_bytes >= memory_needed_by(maker))
-        return false;
-    return is_memory_kind(plugin_classify(plugin_named(failure->library), failure->status).kind);
+/* How much free memory a failure shows to be too little, or -1 if memory was not its cause. */
+static int64_t shown_too_little(const plugin *maker, const mishap *failure, int64_t free_before) {
+    int64_t plenty = (int64_t)(memory_needed_by(maker) & INT64_MAX);
+    if (!failure->status || free_before < 0 || free_before >= plenty ||
+        !is_memory_kind(plugin_classify(plugin_named(failure->library), failure->status).kind))
+        return -1;
+    int64_t free_after = free_memory();
+    if (free_after < 0) return -1;
+    /* A dear lesson goes further: cuSOLVER loses a whole cuBLAS handle if only that much fits. */
+    int64_t shown = free_before + (free_after < free_before ? (free_before - free_after) / 2 : 0);
+    return shown < plenty ? shown : plenty - 1;
 }
 
 static void remember(struct room *room, const plugin *maker, int64_t free_bytes,
@@ -96,15 +101,13 @@ instance *headroom_create(plugin *maker, int device, bool insist, mishap *failur
     bool doomed = free_bytes >= 0 && free_bytes <= last.too_little;
     *failure = last.failure;
     instance *made = doomed && !insist ? NULL : instance_create(maker, "", failure);
-    bool failed = !made && !failure->foreseen;
-    int64_t free_after = failed ? free_memory() : free_bytes;
-    if (free_after < 0 || free_after + LEAKED_PAGES < free_bytes) free_bytes = free_after;
-    bool is_news = failed && was_for_memory(maker, failure, free_bytes);
+    int64_t shown = made || failure->foreseen ? -1 : shown_too_little(maker, failure, free_bytes);
 
     lock();
-    if (is_news) remember(room, maker, free_bytes, failure);
+    if (shown >= 0) remember(room, maker, shown, failure);
     if (known) {
-        if (made && free_bytes <= known->most) known->most = known->too_little = -1;
+        if (made && free_bytes <= known->most) known->most = free_bytes - 1;
+        if (known->too_little > known->most) known->too_little = known->most;
         room->creates--;
         wake_all();
     }
