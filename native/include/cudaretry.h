@@ -484,7 +484,8 @@ CUDARETRY_API cudaretry_result cudaretry_register(const cudaretry_plugin *plugin
  */
 CUDARETRY_API cudaretry_result cudaretry_load_plugin(const char *path);
 
-/* The registered plugins in order, then NULL. `origin` may be NULL. Both live for good. */
+/* The registered plugins in order, then NULL. `origin` may be NULL. Both live for good.
+ * `size` ends before `flags`, so set it in a copy that is to keep them. */
 CUDARETRY_API const cudaretry_plugin *cudaretry_plugin_at(size_t index, const char **origin);
 
 /* Loads a plugin's library without starting CUDA: the copy already mapped, else the locator's,

@@ -97,7 +97,8 @@ cudaretry_result plugin_check(const cudaretry_plugin *given, cudaretry_plugin *s
     if (!given || given->size < SHORTEST_DESCRIPTOR) return refuse_size("cudaretry_plugin");
     memset(spec, 0, sizeof *spec);
     memcpy(spec, given, given->size < sizeof *spec ? given->size : sizeof *spec);
-    spec->size = sizeof *spec;
+    /* A program built with an older header may copy this and register the copy. */
+    spec->size = SHORTEST_DESCRIPTOR;
     if (!is_identifier(spec->name))
         return refuse("plugin '%s': a name is 1 to 31 lower-case letters, digits and '_'",
                       printable(spec->name).text);

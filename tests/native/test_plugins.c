@@ -53,6 +53,19 @@ static void a_descriptor_from_an_older_header_works(void) {
     OK(cudaretry_reclaim(-1, 0));
 }
 
+static void an_older_program_can_register_a_copy_of_a_bundled_plugin(void) {
+    size_t index = 0;
+    while (strcmp(cudaretry_plugin_at(index, NULL)->name, "cufft") != 0)
+        index++;
+    cudaretry_plugin copy = *cudaretry_plugin_at(index, NULL);
+    copy.name = "copied";
+    copy.flags = ~0U; /* whatever lies behind that program's shorter copy */
+    OK(cudaretry_register(&copy, "test"));
+    while (strcmp(cudaretry_plugin_at(index, NULL)->name, "copied") != 0)
+        index++;
+    CHECK(cudaretry_plugin_at(index, NULL)->flags == 0);
+}
+
 static void malformed_plugins_are_refused(void) {
     static const cudaretry_status unnamed[2] = {{0}};
     static const char *const twice[] = {"size", "size", NULL};
@@ -88,5 +101,6 @@ int main(void) {
     RUN(malformed_plugins_are_refused);
     RUN(a_sound_plugin_is_pooled);
     RUN(a_descriptor_from_an_older_header_works);
+    RUN(an_older_program_can_register_a_copy_of_a_bundled_plugin);
     return 0;
 }
