@@ -124,16 +124,17 @@ def test_a_waiting_lease_makes_no_doomed_create_and_takes_a_returned_handle(run_
     run_python(child, simulator=True)
 
 
-def register_leaky_plugin(create, memory_needed=0):
+def register_leaky_plugin(create, memory_needed=0, name=b"leaky", **more):
     """Gives what must be kept alive."""
     fields = {
         "size": ffi.sizeof("cudaretry_plugin"),
-        "name": ffi.new("char[]", b"leaky"),
+        "name": ffi.new("char[]", name),
         "status_count": 1,
         "memory_needed": memory_needed,
         "create": ffi.callback("int(cudaretry_slot *)", create),
         "destroy": ffi.callback("int(cudaretry_slot *)", lambda slot: 0),
         "flags": lib.CUDARETRY_FAILURE_LEAKS,
+        **more,
     }
     row = {"code": ALLOC_FAILED, "kind": lib.CUDARETRY_KIND_OUT_OF_MEMORY, "name": fields["name"]}
     fields["statuses"] = ffi.new("cudaretry_status[]", [row])
@@ -158,20 +159,89 @@ def test_a_create_is_spared_though_each_failure_leaves_a_page_less_free(run_pyth
     run_python(child, simulator=True)
 
 
+def register_one_like_cusolver(cuda, leaked):
+    def create(slot):
+        if cuda.free_memory() >= 98 * MiB:
+            return 0
+        if cuda.free_memory() >= 66 * MiB:
+            leaked.append(cuda.alloc(64 * MiB))
+        return ALLOC_FAILED
+
+    return register_leaky_plugin(create, memory_needed=256 * MiB)
+
+
+def learn_too_much(cuda):
+    """After this a create is expected to fail with 110 MiB free, though it would succeed."""
+    kept = register_one_like_cusolver(cuda, [])
+    be_rescued(cuda, 2, "leaky", 90 * MiB)
+    return kept
+
+
 def test_a_create_that_loses_much_when_it_nearly_fits_fails_only_twice(run_python):
     def child(sim, cuda):
         leaked = []
-
-        def create(slot):  # as cuSOLVER's does
-            if cuda.free_memory() >= 98 * MiB:
-                return 0
-            leaked.append(cuda.alloc(64 * MiB))
-            return ALLOC_FAILED
-
-        _kept = register_leaky_plugin(create, memory_needed=256 * MiB)
+        _kept = register_one_like_cusolver(cuda, leaked)
         for mebibytes in range(66, 94, 4):
             be_rescued(cuda, 1, "leaky", mebibytes * MiB)
         assert len(leaked) == 2
+
+    run_python(child, simulator=True)
+
+
+@pytest.mark.parametrize("misled_by", ["a guess", "two flukes"])
+def test_a_waiting_lease_tries_a_create_when_memory_comes_free(run_python, misled_by):
+    def child(sim, cuda, misled_by):
+        if misled_by == "a guess":
+            _kept, library = learn_too_much(cuda), "leaky"
+        else:
+            library = "cublas"
+            be_rescued(cuda, 0)
+            fill = cuda.fill(ENOUGH + 20 * MiB)
+            fail_by_fluke(sim)
+            fail_by_fluke(sim)
+            fill.release()
+        waiting, spare = threading.Event(), cuda.alloc(70 * MiB)
+        cudaretry.on_event(lambda event: event.outcome == "waiting" and waiting.set())
+        cuda.fill(TOO_LITTLE)
+        with threads(cuda) as executor:
+            lease = executor.submit(leased_value, library, wait=40)
+            assert waiting.wait(30)
+            cuda.free(spare)
+            assert lease.exception(timeout=20) is None
+
+    run_python(child, misled_by, simulator=True)
+
+
+def test_a_guess_does_not_drain_another_threads_capture(run_python):
+    def child(sim, cuda):
+        _kept, stream = learn_too_much(cuda), cuda.create_stream()
+        cuda.fill(110 * MiB)
+        with threads(cuda) as other:
+            other.submit(cuda.begin_capture, stream, "thread_local").result()
+            leased_value("leaky")
+            assert other.submit(cuda.end_capture, stream).result()
+
+    run_python(child, simulator=True)
+
+
+def test_a_guess_that_proves_right_still_gets_the_drain(run_python):
+    def child(sim, cuda):
+        _kept = learn_too_much(cuda)
+        cuda.fill(94 * MiB)
+        drains = sim.calls("cuCtxSynchronize")
+        with pytest.raises(cudaretry.OutOfMemoryError):
+            leased_value("leaky")
+        assert sim.calls("cuCtxSynchronize") == drains + 1
+
+    run_python(child, simulator=True)
+
+
+def test_a_plugin_gets_the_care_that_its_parent_asks_for(run_python):
+    def child(sim, cuda):
+        parent = ffi.new("char[]", b"cublas")
+        _kept = register_leaky_plugin(lambda slot: 0, name=b"derived", flags=0, parent=parent)
+        be_rescued(cuda, 6, "derived")
+        assert sim.calls(CREATE) == cudaretry.stats().handles_created + 2
 
     run_python(child, simulator=True)
 

@@ -15,6 +15,7 @@ typedef struct shortfall {
     /* The two largest amounts that were too little, or -1. The first may be a fluke: others can
      * take memory between a look and the create. */
     int64_t most, too_little;
+    int64_t most_tried; /* those two are in part a guess, where they are above this */
     mishap failure;
 } shortfall;
 
@@ -72,7 +73,7 @@ static int64_t shown_too_little(const plugin *maker, const mishap *failure, int6
     return shown < plenty ? shown : plenty - 1;
 }
 
-static void remember(struct room *room, const plugin *maker, int64_t free_bytes,
+static void remember(struct room *room, const plugin *maker, int64_t tried_with, int64_t free_bytes,
                      const mishap *failure) {
     shortfall *known = shortfall_of(room, maker);
     if (!known) {
@@ -85,6 +86,7 @@ static void remember(struct room *room, const plugin *maker, int64_t free_bytes,
     int64_t seen_twice = free_bytes < known->most ? free_bytes : known->most;
     if (seen_twice > known->too_little) known->too_little = seen_twice;
     if (free_bytes > known->most) known->most = free_bytes;
+    if (tried_with > known->most_tried) known->most_tried = tried_with;
     known->failure = *failure;
     known->failure.foreseen = true;
 }
@@ -100,11 +102,12 @@ instance *headroom_create(plugin *maker, int device, bool insist, mishap *failur
     int64_t free_bytes = free_memory();
     bool doomed = free_bytes >= 0 && free_bytes <= last.too_little;
     *failure = last.failure;
+    failure->guessed = free_bytes > last.most_tried;
     instance *made = doomed && !insist ? NULL : instance_create(maker, "", failure);
     int64_t shown = made || failure->foreseen ? -1 : shown_too_little(maker, failure, free_bytes);
 
     lock();
-    if (shown >= 0) remember(room, maker, shown, failure);
+    if (shown >= 0) remember(room, maker, free_bytes, shown, failure);
     if (known) {
         if (made && free_bytes <= known->most) known->most = free_bytes - 1;
         if (known->too_little > known->most) known->too_little = known->most;

@@ -17,6 +17,7 @@ typedef struct mishap {
     int status;
     cudaretry_result result;
     bool foreseen; /* the call was not made: see headroom.h */
+    bool guessed;  /* foreseen, though no call has failed with this much free */
 } mishap;
 
 static inline mishap failed_call(const char *name, const char *call, int status) {

@@ -27,6 +27,7 @@ typedef struct progress {
     double started, failed_at;
     int retries, transient_retries, extra_rounds, times_asked;
     bool tried_with_plenty, interrupted, only_foreseen, for_lease;
+    bool spares_drain, owes_drain;
     cudaretry_rung last_rung;
 
     enum { RUNNING, BACKING_OFF, WAITING } phase;
@@ -151,7 +152,10 @@ static bool climb_once(cudaretry_attempt *attempt, cudaretry_rung from, cudaretr
     bool shared = ascent.others_helped && state->extra_rounds < EXTRA_ROUNDS;
     state->extra_rounds += shared;
     for (cudaretry_rung rung = from; rung <= to && !shared && !ascent.helped; rung++) {
-        climb_rung(&ascent, rung);
+        if (rung == CUDARETRY_RUNG_DRAIN && state->spares_drain)
+            state->owes_drain = true;
+        else
+            climb_rung(&ascent, rung);
         if (rung > state->last_rung) state->last_rung = rung;
         if (ascent.interrupted) break;
     }
@@ -301,9 +305,17 @@ static void note_failure(cudaretry_attempt *attempt, const plugin *entry, int st
     state->only_foreseen &= foreseen;
 }
 
+static void allow_drain(progress *state, bool allowed) {
+    state->spares_drain = !allowed;
+    if (!allowed || !state->owes_drain) return;
+    state->owes_drain = false;
+    state->last_rung = CUDARETRY_RUNG_CACHES;
+}
+
 static cudaretry_next answer_failure(cudaretry_attempt *attempt, const plugin *entry, int status) {
     progress *state = progress_of(attempt);
     note_failure(attempt, entry, status, false);
+    allow_drain(state, true);
     if (attempt->flags & CUDARETRY_NO_RETRY) return CUDARETRY_STOP;
     if (state->latest.cause == CAUSE_MEMORY) return answer_shortage(attempt);
     if (state->latest.kind == CUDARETRY_KIND_TRANSIENT) return back_off(attempt);
@@ -375,9 +387,10 @@ cudaretry_result attempt_persist(cudaretry_attempt *attempt, const char *name, i
 }
 
 cudaretry_result attempt_forestall(cudaretry_attempt *attempt, const char *name, int status,
-                                   bool *helped) {
+                                   bool may_drain, bool *helped) {
     progress *state = progress_of(attempt);
     note_failure(attempt, plugin_named(name), status, true);
+    allow_drain(state, may_drain);
     *helped =
         state->latest.cause == CAUSE_MEMORY && !climbing_on_this_thread() && reclaim_more(attempt);
     state->retries += *helped;
@@ -387,6 +400,10 @@ cudaretry_result attempt_forestall(cudaretry_attempt *attempt, const char *name,
 bool attempt_is_waiting(cudaretry_attempt *attempt) {
     const progress *state = progress_of(attempt);
     return state->plugin && state->wait.began > 0 && now() < state->wait.deadline;
+}
+
+double attempt_waited(cudaretry_attempt *attempt) {
+    return waited(progress_of(attempt));
 }
 
 int cudaretry_again(cudaretry_attempt *attempt, const char *name, int status) {

@@ -19,9 +19,10 @@ cudaretry_result attempt_persist(cudaretry_attempt *attempt, const char *name, i
 /* Climbs for a failure that is only foreseen. It never waits or gives a verdict: those need a real
  * failure. Not OK only if interrupted. */
 cudaretry_result attempt_forestall(cudaretry_attempt *attempt, const char *name, int status,
-                                   bool *helped);
+                                   bool may_drain, bool *helped);
 /* Whether a real failure has begun a wait, and some of it is left. */
 bool attempt_is_waiting(cudaretry_attempt *attempt);
+double attempt_waited(cudaretry_attempt *attempt);
 
 /* Reclaims if a new handle's first kernel would not fit. Not OK only if interrupted. */
 cudaretry_result make_room_for_first_use(const plugin *maker, const context *owner);

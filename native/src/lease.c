@@ -13,6 +13,7 @@
 #include "stats.h"
 
 #define LARGEST_BLOCK ((size_t)1 << 50)
+#define DOUBT_AFTER 1.0 /* seconds */
 
 static const cudaretry_request default_request = CUDARETRY_REQUEST_INIT;
 
@@ -159,6 +160,25 @@ static item *try_here(order *wanted, place *here, bool frugal, bool *is_new, mis
     return owned;
 }
 
+/* Foresight can be wrong, so it ends in a real create once nothing else helps. A wait makes one
+ * when more is free than at its last: at once against a guess, else only if the wait drags on. */
+static cudaretry_result answer_foreseen(order *wanted, cudaretry_attempt *attempt,
+                                        const mishap *failure, int64_t *insisted_with) {
+    int64_t free_bytes = free_memory();
+    bool has_grown = free_bytes >= *insisted_with + (int64_t)(2 * MIB);
+    if (!attempt_is_waiting(attempt)) {
+        bool helped = false;
+        cudaretry_result result = attempt_forestall(attempt, failure->library, failure->status,
+                                                    !failure->guessed, &helped);
+        if (result || helped) return result;
+    } else if (!has_grown || (!failure->guessed && attempt_waited(attempt) < DOUBT_AFTER)) {
+        return attempt_persist(attempt, failure->library, failure->status, wanted->request);
+    }
+    wanted->insist = true;
+    if (free_bytes > *insisted_with) *insisted_with = free_bytes;
+    return CUDARETRY_OK;
+}
+
 __attribute__((noinline)) static cudaretry_result obtain_slowly(order *wanted, item **out) {
     const cudaretry_request *request = wanted->request;
     if (request->flags & CUDARETRY_QUICK) return CUDARETRY_WOULD_BLOCK;
@@ -168,18 +188,18 @@ __attribute__((noinline)) static cudaretry_result obtain_slowly(order *wanted, i
     place here;
     mishap failure;
     bool is_new = false;
+    int64_t insisted_with = 0; /* the most free memory at a create made against foresight */
     for (bool frugal = false; !(*out = try_here(wanted, &here, frugal, &is_new, &failure));
          frugal = true) {
         if (here.graph) attempt.flags |= CUDARETRY_CAPTURING;
         attempt.call = failure.call;
         /* On a full GPU, cuFFT calls some good sizes invalid. */
         if (maker && failure.library == maker->spec.name) attempt.flags |= CUDARETRY_SUSPECT;
-        bool helped = true;
-        if (failure.foreseen && !attempt_is_waiting(&attempt))
-            failure.result = attempt_forestall(&attempt, failure.library, failure.status, &helped);
+        wanted->insist = false;
+        if (failure.foreseen)
+            failure.result = answer_foreseen(wanted, &attempt, &failure, &insisted_with);
         else if (failure.status)
             failure.result = attempt_persist(&attempt, failure.library, failure.status, request);
-        wanted->insist = !helped;
         place_leave(&here);
         if (failure.result) return failure.result;
     }

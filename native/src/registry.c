@@ -43,6 +43,7 @@ static cudaretry_result add(plugin *entry, const cudaretry_plugin *given, const 
                       spec->name, printable(spec->parent).text);
     entry->origin = origin;
     entry->parent = parent;
+    if (parent) entry->spec.flags |= parent->spec.flags; /* its create runs the parent's too */
 
     plugin *rival = NULL;
     lock();
