@@ -171,6 +171,5 @@ PLUGIN(cufft) = {
     .bind_stream = bind_stream,
     .bind_workspace = bind_workspace,
     .strategy = CUDARETRY_DESTROY_IDLE, /* plans hold megabytes each, and are quick to make again */
-    .flags =
-        CUDARETRY_LEGACY_SETUP, /* planning copies a pointer to its tables, and does not wait */
+    .flags = CUDARETRY_LEGACY_SETUP,    /* planning does not wait for a copy that it queues */
 };

@@ -470,7 +470,7 @@ typedef struct cudaretry_plugin {
     cudaretry_result (*reclaim)(void *data, void *const *symbols, cudaretry_need *need);
     /* Run before each retry, if the library is loaded: for one that remembers its last error. */
     void (*clear_error)(void *data, void *const *symbols);
-    unsigned flags;
+    uint64_t flags;
 } cudaretry_plugin;
 
 /* Checks and adds a plugin, for good: what the descriptor points to must never be freed.

@@ -5,8 +5,8 @@
 
 #include "instance.h"
 
-/* As instance_create, for a plugin with no key. If it has twice failed with no less free, and
- * unless `insist` is set, it makes no call and gives the last failure again as `foreseen`. */
+/* As instance_create, for a plugin with no key. If two failures have shown that too little is free,
+ * and unless `insist` is set, it makes no call and gives the last failure again as `foreseen`. */
 instance *headroom_create(plugin *maker, int device, bool insist, mishap *failure);
 
 /* Around an allocation, which must not take what a create has just found free. */

@@ -222,7 +222,7 @@ void word_rescue(report *out, const cudaretry_status *row, double waited, bool f
     }
     if (waited > 0) text_add(&sentence, "%swaiting", out->steps.bytes ? " and " : "");
     if (!out->steps.bytes && waited <= 0) text_add(&sentence, "trying again");
-    if (foreseen) text_add(&sentence, "; the status is from an earlier call with no less free");
+    if (foreseen) text_add(&sentence, "; the status is from an earlier call");
     add_notes(&sentence, &out->steps, "; not freed: ");
 }
 

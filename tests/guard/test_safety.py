@@ -219,7 +219,7 @@ def test_a_child_forked_before_cuda_starts_is_guarded(guard):
     assert guard.python(program).stdout == "0\n"
 
 
-def test_a_fork_in_mid_reclaim_leaves_both_processes_sound(guard):
+def test_a_fork_in_mid_reclaim_leaves_both_processes_sound(guard, pytestconfig):
     def program():
         gpu, reclaiming, forked = plain.Gpu(), threading.Event(), threading.Event()
         stream, release = gpu.get("cuStreamCreate", 1), gpu.fill()
@@ -235,7 +235,8 @@ def test_a_fork_in_mid_reclaim_leaves_both_processes_sound(guard):
 
     result = guard.python(program, env={"CUDARETRY_RECLAIM_TIMEOUT": "1h"})
     # The child's capture must only not hang. The real driver lets it begin; the simulator refuses.
-    assert result.stdout in ("child 3 3\nparent 0\n", "child 3 0\nparent 0\n")
+    capture = 0 if pytestconfig.getoption("--gpu") else 3
+    assert result.stdout == f"child 3 {capture}\nparent 0\n"
 
 
 @pytest.mark.parametrize("busy", [False, True], ids=["blocked", "running"])
