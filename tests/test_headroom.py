@@ -3,6 +3,7 @@
 The pool remembers failures for the life of its process, so each case has one of its own.
 """
 
+import itertools
 import threading
 import time
 
@@ -155,6 +156,27 @@ def test_a_create_is_spared_though_each_failure_leaves_a_page_less_free(run_pyth
         _kept = register_leaky_plugin(create)
         be_rescued(cuda, 5, "leaky")
         assert len(leaked) == 2
+
+    run_python(child, simulator=True)
+
+
+def test_a_create_that_only_sometimes_fits_fails_only_twice(run_python):
+    def child(sim, cuda):
+        failures, needs_another_page = [], itertools.cycle([True, False, False])
+
+        def create(slot):
+            if cuda.free_memory() > ENOUGH or not next(needs_another_page):
+                return 0
+            failures.append(ALLOC_FAILED)
+            return ALLOC_FAILED
+
+        _kept = register_leaky_plugin(create)
+        for _ in range(12):
+            cache = cuda.idle_cache(TOO_LITTLE)
+            leased_value("leaky")
+            cache.close()
+            cudaretry.reclaim()
+        assert len(failures) == 2
 
     run_python(child, simulator=True)
 

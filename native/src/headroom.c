@@ -91,6 +91,12 @@ static void remember(struct room *room, const plugin *maker, int64_t tried_with,
     known->failure.foreseen = true;
 }
 
+/* One failure with just as much free still counts: a create needs a page more now and then. */
+static void note_success(shortfall *known, int64_t free_bytes) {
+    if (free_bytes < known->most) known->most = free_bytes;
+    if (free_bytes <= known->too_little) known->too_little = free_bytes - 1;
+}
+
 instance *headroom_create(plugin *maker, int device, bool insist, mishap *failure) {
     struct room *room = &rooms[device];
     lock();
@@ -109,8 +115,7 @@ instance *headroom_create(plugin *maker, int device, bool insist, mishap *failur
     lock();
     if (shown >= 0) remember(room, maker, free_bytes, shown, failure);
     if (known) {
-        if (made && free_bytes <= known->most) known->most = free_bytes - 1;
-        if (known->too_little > known->most) known->too_little = known->most;
+        if (made) note_success(known, free_bytes);
         room->creates--;
         wake_all();
     }
