@@ -3,7 +3,6 @@
 When the soak's memory grows, these rows tell a leak of a library's from one of the pool's.
 """
 
-import ctypes
 import functools
 import threading
 from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
@@ -120,7 +119,6 @@ class Steps:
 
 def _in_use(cuda):
     cuda.synchronize()
-    ctypes.CDLL(None).malloc_trim(0)
     return cuda.total_memory() - cuda.free_memory(), resident_bytes()
 
 

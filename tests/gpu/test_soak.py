@@ -145,17 +145,19 @@ def soak(cuda, seconds, largest_block):
 def test_results_stay_right_and_memory_does_not_grow(run_python, figure, seconds, largest_block):
     output = run_python(soak, seconds, largest_block, timeout=seconds + 90).stdout
     report = json.loads(output.splitlines()[-1])
-    warm, last = report["at_rest"][WARM_PHASES - 1], report["at_rest"][-1]
-    device, host = (last[name] - warm[name] for name in ("device", "host"))
+    warm, *later = report["at_rest"][WARM_PHASES - 1 :]
+    device, host = (
+        [round((rest[name] - warm[name]) / MiB, 1) for rest in later] for name in ("device", "host")
+    )
     figure(
         f"soak, {THREADS} threads for {seconds} s: {report['rounds']} checked rounds, "
         f"{report['rescues']} rescues, {report['failures']} failures, "
         f"{report['handles_destroyed']} handles and {report['reclaimed_bytes'] / GiB:.0f} GiB "
-        f"reclaimed; growth once warm: device {device / MiB:+.0f} MiB, host {host / MiB:+.1f} MiB"
+        f"reclaimed; MiB of growth once warm, after each phase: device {device}, host {host}"
     )
     assert report["rescues"] > 0
     assert report["failures"] == 0
     assert report["handles_created"] == report["handles_destroyed"]
     assert report["scratch_idle_bytes"] == report["scratch_leased_bytes"] == 0
-    assert device < 8 * MiB, report["at_rest"]  # what one plan takes
-    assert host < 32 * MiB, report["at_rest"]
+    assert device[-1] < 8, report["at_rest"]  # MiB: what one plan takes
+    assert host[-1] < 32, report["at_rest"]

@@ -1,6 +1,7 @@
 """Runs code in a fresh process, on the same backend as the tests."""
 
 import contextlib
+import ctypes
 import inspect
 import os
 import subprocess
@@ -143,4 +144,5 @@ def start_python(code, *args, env=None, simulator=None, stderr=None):
 
 
 def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)  # What malloc holds idle is no leak.
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
