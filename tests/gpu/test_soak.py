@@ -160,4 +160,4 @@ def test_results_stay_right_and_memory_does_not_grow(run_python, figure, seconds
     assert report["handles_created"] == report["handles_destroyed"]
     assert report["scratch_idle_bytes"] == report["scratch_leased_bytes"] == 0
     assert device[-1] < 8, report["at_rest"]  # MiB: what one plan takes
-    assert host[-1] < 32, report["at_rest"]
+    assert host[-1] < 8, report["at_rest"]
