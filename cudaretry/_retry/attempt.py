@@ -43,6 +43,11 @@ class Attempt:
                 return
             yield self.state.pause_seconds
 
+    def note_before_cleanup(self, library: str, status: int) -> None:
+        self.state.flags |= lib.CUDARETRY_BEFORE_CLEANUP
+        lib.cudaretry_advance(self.state, plugins.require(library), status)
+        self.state.flags &= ~lib.CUDARETRY_BEFORE_CLEANUP
+
     def decide(self, library: str, status: int) -> None:
         for seconds in self.pauses(library, status):
             time.sleep(seconds)

@@ -25,6 +25,7 @@ _CONTEXT = vars(BaseException)["__context__"]
 # Only one framework's gradients are tracked, which keeps a call that succeeds cheap.
 gradients = adapters.load("frameworks.torch.gradients")
 
+_MODULES = sys.modules
 _known_libraries: set[str] = set()
 
 
@@ -78,7 +79,7 @@ def _watch_gradients() -> object | None:
 
 
 def _begin(
-    fn: object, error: Exception, wait: float | None, before_retry: _BeforeRetry
+    fn: object, wait: float | None, before_retry: _BeforeRetry, error: Exception
 ) -> "Rerun | None":
     """Returns None if the error is not CUDA's. Raises if the retry code cannot be imported."""
     from cudaretry._retry.failure import read_failure
@@ -119,15 +120,14 @@ def _run_again(
     arguments: tuple[tuple[Any, ...], dict[str, Any]],
     failed: list[Exception],
     mark: object | None,
-    before_retry: _BeforeRetry,
 ) -> Any:
     while True:
         rerun.consider(failed[0], mark)
         if not rerun.should_run:
             _give_up(failed)
         with _undoing(failed):
-            if before_retry is not None:
-                before_retry()
+            if rerun.before_retry is not None:
+                rerun.before_retry()
         mark = _watch_gradients()
         try:
             result = fn(*arguments[0], **arguments[1])
@@ -139,24 +139,25 @@ def _run_again(
 
 
 def _wrap(fn: Callable[..., Any], wait: float | None, before_retry: _BeforeRetry) -> Any:
-    trainer, modules = "torch", sys.modules
+    begin = functools.partial(_begin, fn, wait, before_retry)
 
+    # Each variable of the closure, and each local, costs time in every call that succeeds.
     def retrying(*args: Any, **kwargs: Any) -> Any:
         mark = gradients.mark
-        if mark is None and trainer in modules:
+        if mark is None and "torch" in _MODULES:
             mark = gradients.watch()
         try:
             return fn(*args, **kwargs)
         except Exception as error:
             try:
-                rerun = _begin(fn, error, wait, before_retry)
+                rerun = begin(error)
             except Exception:  # out of descriptors, memory or stack, or uninstalled meanwhile
                 rerun = None
             if rerun is None:
                 raise
             # In a list that can be emptied: a variable would keep its tensors alive.
             failed = [error]
-        return _run_again(rerun, fn, (args, kwargs), failed, mark, before_retry)
+        return _run_again(rerun, fn, (args, kwargs), failed, mark)
 
     return retrying
 
@@ -176,7 +177,7 @@ def _wrap_coroutine(
                 result = await fn(*args, **kwargs)
             except Exception as error:
                 try:
-                    rerun = rerun or _begin(fn, error, wait, before_retry)
+                    rerun = rerun or _begin(fn, wait, before_retry, error)
                 except Exception:  # as for a plain function
                     rerun = None
                 if rerun is None:

@@ -9,7 +9,6 @@ from cudaretry._cffi import lib
 from cudaretry._core import adapters, libraries
 from cudaretry._core.errors import Error
 from cudaretry._core.verdict import Kind, Verdict
-from cudaretry._retry import shortage
 from cudaretry._retry.attempt import Attempt
 from cudaretry._retry.diagnosis import VERDICT_ATTRIBUTE
 from cudaretry._retry.failure import SUSPECT_STATUSES, Failure, is_of_collective, read_failure
@@ -71,7 +70,7 @@ class Rerun:
         self, function: object, wait: float | None, before_retry: Callable[[], object] | None
     ) -> None:
         self._attempt = Attempt(function, wait, lib.CUDARETRY_COSTLY)
-        self._can_undo = before_retry is not None
+        self.before_retry = before_retry
         self._refusal: str | None = None
         self.should_run = False
 
@@ -82,7 +81,7 @@ class Rerun:
         if is_of_collective(error):
             return _COLLECTIVE
         gradients = adapters.load("frameworks.torch.gradients")
-        if not self._can_undo and gradients.may_have_changed(mark, error):
+        if self.before_retry is None and gradients.may_have_changed(mark, error):
             return _GRADIENTS
         return None
 
@@ -120,10 +119,9 @@ class Rerun:
         self._refusal = self._why_not_rerun(error, mark)
         if self._refusal:
             self._attempt.state.flags |= lib.CUDARETRY_NO_RETRY
-        elif status.kind == Kind.SUSPECT_MEMORY:
-            with shortage.remembered(self._attempt, status.library):
-                drop_frames(error, handled_by_caller)
         elif status.kind in _RETRYABLE:
+            if status.kind == Kind.SUSPECT_MEMORY:
+                self._attempt.note_before_cleanup(status.library, status.code)
             drop_frames(error, handled_by_caller)
         return status.library, status.code
 

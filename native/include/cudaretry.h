@@ -230,6 +230,9 @@ CUDARETRY_API size_t cudaretry_record_json(const cudaretry_record *record, char 
  * `pause_seconds` to the time since the failure, so that memory which other threads have freed
  * since then earns a retry. */
 #define CUDARETRY_DELEGATED 0x800
+/* Attempts: the caller is about to free what the failed work holds, which could hide the shortage.
+ * This advance only notes the free memory. Advance again afterwards, without the flag. */
+#define CUDARETRY_BEFORE_CLEANUP 0x400000
 
 /* Flags of attempts made from inside a driver call, as the guard's are. */
 #define CUDARETRY_INSIDE_DRIVER 0x100 /* reclaimers get a helper thread and a deadline */

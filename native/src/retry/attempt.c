@@ -1,6 +1,8 @@
 /* Advances an attempt: after each failure, decides to reclaim, wait, retry or give the verdict. */
 #include "retry/attempt.h"
 
+#include <sys/param.h>
+
 #include "base/sized.h"
 #include "cuda/activity.h"
 #include "cuda/capture.h"
@@ -84,6 +86,18 @@ static void note_failure(cudaretry_attempt *attempt, const plugin *entry, int st
     state->status_is_predicted &= predicted;
 }
 
+/* A retry would allocate again what the caller's clean-up has freed. So if the GPU was short before
+ * it, and no longer looks so, that memory is needed too. */
+static void add_what_was_freed(cudaretry_attempt *attempt, const plugin *entry, int status) {
+    const evidence *before = &state_of(attempt)->latest;
+    evidence after = examine(entry, status, attempt);
+    if (before->cause == CAUSE_MEMORY && after.cause == CAUSE_NOT_MEMORY && before->context &&
+        before->device == after.device)
+        attempt->needed_bytes = MAX(attempt->needed_bytes, memory_needed_by(entry)) +
+                                (uint64_t)(after.free_bytes - before->free_bytes);
+    state_of(attempt)->phase = RUNNING;
+}
+
 static cudaretry_next answer_failure(cudaretry_attempt *attempt, const plugin *entry, int status) {
     attempt_state *state = state_of(attempt);
     note_failure(attempt, entry, status, false);
@@ -128,6 +142,12 @@ static cudaretry_next advance(cudaretry_attempt *attempt, const char *name, int 
         report_withheld_failure(attempt);
         return CUDARETRY_STOP;
     }
+    if (attempt->flags & CUDARETRY_BEFORE_CLEANUP) {
+        state->latest = examine(entry, status, attempt);
+        state->phase = CLEANING_UP;
+        return CUDARETRY_RETRY;
+    }
+    if (state->phase == CLEANING_UP) add_what_was_freed(attempt, entry, status);
 
     if (attempt->flags & CUDARETRY_INSIDE_DRIVER) stalled_note(attempt);
     activity_note_work(); /* a process that waits for memory is in the middle of its work */

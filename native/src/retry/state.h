@@ -18,7 +18,7 @@ typedef struct attempt_state {
     bool tried_with_plenty, interrupted;
     unsigned rungs_done; /* a bit for each */
 
-    enum { RUNNING, BACKING_OFF, WAITING } phase;
+    enum { RUNNING, CLEANING_UP, BACKING_OFF, WAITING } phase;
     struct {
         double began, next_reclaim, next_retry, retry_interval, next_reminder;
         int64_t least_free;
