@@ -41,6 +41,8 @@ static inline int checked(cudaretry_slot *slot, const char *const *names, int in
 /* Skips the setters that this version of the library lacks. */
 static inline int restore_modes(cudaretry_slot *slot, const char *const *names, const int *initial,
                                 size_t count) {
+    /* With a call site for each setter, the CPU predicts where each call goes. */
+#pragma GCC unroll 16
     for (size_t i = 0; i < count; i++) {
         int (*set)(void *, int) = slot->symbols[i];
         int status = set ? set(slot->handle, initial[i]) : 0;

@@ -41,12 +41,15 @@ static size_t gather(const char *const *names, const char *input, char *out) {
 
 static size_t count_words(const char *input) {
     size_t count = 0;
-    for (const char *at = input; *at; at++)
-        count += *at != ' ' && (at == input || at[-1] == ' ');
+    for (const char *at = input; *at; at += *at == ' ') {
+        count += *at != ' ';
+        at += word_length(at);
+    }
     return count;
 }
 
-static cudaretry_result refuse_names(const cudaretry_plugin *spec, const char *input) {
+__attribute__((noinline)) static cudaretry_result refuse_names(const cudaretry_plugin *spec,
+                                                               const char *input) {
     char known[512];
     text list = text_in(known, sizeof known);
     const char *const *lists[] = {spec->key_parameters, spec->lease_parameters};

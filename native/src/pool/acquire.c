@@ -247,8 +247,8 @@ static cudaretry_result grant(item *owned, void *value, size_t bytes, cudaretry_
     return CUDARETRY_OK;
 }
 
-cudaretry_result cudaretry_handle(const char *name, const cudaretry_request *request,
-                                  cudaretry_lease *lease) {
+HOT_PATH cudaretry_result cudaretry_handle(const char *name, const cudaretry_request *request,
+                                           cudaretry_lease *lease) {
     cudaretry_request copy;
     if (check_arguments(&request, &copy, lease)) return CUDARETRY_INVALID;
     plugin *maker = plugin_named(name);
