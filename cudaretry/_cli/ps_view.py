@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
+from cudaretry import _native
 from cudaretry._cli.tables import duration, printable
 from cudaretry._machine.survey import Record
 
@@ -55,7 +56,7 @@ class Line(NamedTuple):
 
 
 def _size(count: int) -> str:
-    return f"{count / 2**30:.1f}G" if count >= 1000 << 20 else f"{count >> 20}M"
+    return _native.say_size(count).replace(" ", "").removesuffix("iB")  # to fit 80 columns
 
 
 def _figure(process: Record, field: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from cudaretry import _native
 from cudaretry._core.verdict import Finding, Kind
 from cudaretry._explain.memory import Memory
 from cudaretry._explain.mention import Mention
@@ -41,10 +42,8 @@ class Conclusion(NamedTuple):
 
 
 def size(count: float) -> str:
-    for unit, scale in (("TiB", 2**40), ("GiB", _GIB), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= scale:
-            return f"{count / scale:.2f}".rstrip("0").rstrip(".") + f" {unit}"
-    return f"{count:.0f} bytes"
+    """With two decimals, as logs give their figures."""
+    return _native.say_size(count, True)
 
 
 def _sum(live: int | None, request: int) -> str:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 
+from cudaretry import _native
 from cudaretry._core.framework import Framework
 from cudaretry.frameworks import jax_startup
 
@@ -38,7 +39,7 @@ def _way_to_share() -> str:
 
 def _advice(unused: int) -> str:
     why = f" ({jax_startup.kept_because})" if jax_startup.kept_because else ""
-    return f"JAX keeps {unused / 2**30:.1f} GiB unused{why}: `export {_way_to_share()}`."
+    return f"JAX keeps {_native.say_size(unused)} unused{why}: `export {_way_to_share()}`."
 
 
 def _fix(finding: str, unused: int) -> Framework.Usage:

@@ -3,6 +3,7 @@
 #include "reserve.h"
 #include "output.h"
 #include "real.h"
+#include "sizes.h"
 
 #define MAX_DEVICES 64
 /* Up to this size, a call's `needed_bytes` may be only an estimate. */
@@ -57,7 +58,8 @@ void reserve_take(int device, void *context) {
     reserve->bytes = (size_t)bytes;
     int status = allocate(reserve);
     atomic_store(&reserve->state, status ? SPENT : HELD);
-    if (status) say("the reserve of %zu MiB does not fit on GPU %d", reserve->bytes >> 20, device);
+    if (status)
+        say("the reserve of %s does not fit on GPU %d", say_bytes(reserve->bytes).text, device);
 }
 
 /* The reserve is released only once, so keep it if the request would not fit even then. */

@@ -4,9 +4,11 @@
 #include "hooks.h"
 #include "interpreter.h"
 #include "leases.h"
+#include "sizes.h"
 #include "text_search.h"
 
 #include <dlfcn.h>
+#include <sys/param.h>
 
 static PyObject *last_verdict(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return verdict_as_json(cudaretry_last_verdict());
@@ -34,6 +36,13 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     cudaretry_result result =
         check_only ? cudaretry_check_setting(name, value) : cudaretry_configure(name, value);
     return result ? raise_result(result) : Py_NewRef(Py_None);
+}
+
+static PyObject *size_in_words(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    double bytes = 0;
+    int is_precise = 0;
+    if (!PyArg_ParseTuple(arguments, "d|p", &bytes, &is_precise)) return NULL;
+    return PyUnicode_FromString(say_size(MIN(MAX(bytes, 0), 0x1p100), is_precise).text);
 }
 
 /* (code, kind, name, message, advice, numbering), with the texts as bytes or None. */
@@ -133,6 +142,7 @@ static PyMethodDef methods[] = {{"driver_is_guarded", driver_is_guarded, METH_NO
                                 {"check", check, METH_O, NULL},
                                 {"setting", setting, METH_O, NULL},
                                 {"configure", configure, METH_VARARGS, NULL},
+                                {"say_size", size_in_words, METH_VARARGS, NULL},
                                 {"classify", classify, METH_VARARGS, NULL},
                                 {"kind_advice", kind_advice, METH_VARARGS, NULL},
                                 {"status_table", status_table, METH_O, NULL},

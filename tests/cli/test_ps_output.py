@@ -52,12 +52,12 @@ def test_a_bar_is_to_the_scale_of_its_gpu_and_needs_no_colour():
     bars = [re.search(r"\[(.{40})\]", line)[1].rstrip() for line in lines if "[" in line]
     assert bars == ["████████▒▒▒▒xx·~~~", "·····", "·"]
     assert lines[2].split("]")[1].split() == [
-        "15.0G",
-        "8.0G",
-        "4.0G",
-        "2.0G",
-        "1.0G",
-        "3.0G",
+        "15G",
+        "8G",
+        "4G",
+        "2G",
+        "1G",
+        "3G",
         "12",
         "s",
     ]

@@ -142,7 +142,7 @@ def test_what_nothing_can_free_is_named_and_not_offered(start, cli, log):
             "plain.cupy(), (gpu := plain.Gpu()).end_capture(gpu.begin_capture())",
             "of cupy's memory is unused, but a CUDA graph may use its blocks",
         ),
-        ("use_jax()", "JAX keeps 5.0 GiB unused: `export XLA_PYTHON_CLIENT_PREALLOCATE=false`"),
+        ("use_jax()", "JAX keeps 5 GiB unused: `export XLA_PYTHON_CLIENT_PREALLOCATE=false`"),
     ],
     ids=["cupy", "jax"],
 )

@@ -1,7 +1,6 @@
 /* Builds text within a fixed buffer, and makes foreign text safe to print. */
 #include "base/text.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -95,29 +94,4 @@ phrase printable(const char *source) {
     phrase result;
     copy_printable(result.text, sizeof result.text, source);
     return result;
-}
-
-/* Integer arithmetic, because the program's locale may write a decimal comma. */
-static phrase say_tenths(double amount, const char *unit) {
-    phrase result;
-    text out = text_in(result.text, sizeof result.text);
-    uint64_t tenths = (uint64_t)(amount * 10 + 0.5);
-    if (tenths >= 1000 || tenths % 10 == 0)
-        text_add(&out, "%" PRIu64 " %s", (tenths + 5) / 10, unit);
-    else
-        text_add(&out, "%" PRIu64 ".%" PRIu64 " %s", tenths / 10, tenths % 10, unit);
-    return result;
-}
-
-phrase say_bytes(uint64_t bytes) {
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    double amount = (double)bytes;
-    size_t unit = 0;
-    for (; amount >= 1024; unit++)
-        amount /= 1024;
-    return say_tenths(amount, units[unit]);
-}
-
-phrase say_seconds(double seconds) {
-    return seconds < 1 ? say_tenths(seconds * 1000, "ms") : say_tenths(seconds, "s");
 }

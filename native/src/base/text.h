@@ -1,17 +1,12 @@
 /* Bounded text building. Like snprintf, `length` keeps counting past the capacity. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include "sizes.h"
 
 typedef struct text {
     char *data;
     size_t capacity, length;
 } text;
-
-typedef struct phrase {
-    char text[96];
-} phrase;
 
 text text_in(char *buffer, size_t capacity);
 __attribute__((format(printf, 2, 3))) void text_add(text *out, const char *format, ...);
@@ -23,7 +18,3 @@ void text_add_exact_json(text *out, const char *value);
 /* Copies foreign text, cut to fit, with control characters and invalid UTF-8 replaced by '?'. */
 void copy_printable(char *target, size_t capacity, const char *source);
 phrase printable(const char *source);
-/* "6 MiB", "1.5 GiB" */
-phrase say_bytes(uint64_t bytes);
-/* "40 ms", "2.5 s" */
-phrase say_seconds(double seconds);
