@@ -10,6 +10,7 @@ from cudaretry._doctor.root import Root
 VERSION_FILE = "/proc/driver/nvidia/version"
 CONTROL_NODE, UVM_NODE = "/dev/nvidiactl", "/dev/nvidia-uvm"
 DEVICE_RULES = "/sys/fs/cgroup/devices/devices.list"
+_MODULE_VERSION = re.compile(r"^NVRM.*?\s(\d+\.\d+(?:\.\d+)?)\s", re.M)
 _PCI = "/sys/bus/pci/devices"
 _EFI_VARIABLES = "/sys/firmware/efi/efivars"
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io")
@@ -27,31 +28,6 @@ class Node:
     refusal: int
     mode: int
     group: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Host:
-    kernel: str
-    wsl: bool
-    tegra: bool
-    container_mark: str | None
-    module_version: str | None
-    modules: frozenset[str] | None
-    module_file: str | None
-    secure_boot: bool
-    cards: tuple[Card, ...] | None  # None where the PCI bus cannot be seen
-    nodes: dict[str, Node]
-    device_rules: str | None
-    bbswitch: str
-    seconds_suspended: float
-
-    @property
-    def uses_module(self) -> bool:
-        return not self.wsl and not self.tegra
-
-    @property
-    def module_loaded(self) -> bool:
-        return bool(self.module_version) or "nvidia" in (self.modules or ())
 
 
 def _cards(root: Root) -> tuple[Card, ...] | None:
@@ -85,22 +61,22 @@ def _secure_boot(root: Root) -> bool:
     return any((root.text(f"{_EFI_VARIABLES}/{name}") or "").endswith("\1") for name in names)
 
 
-def read_host(root: Root) -> Host:
-    kernel = root.line("/proc/sys/kernel/osrelease")
-    version = re.search(r"^NVRM.*?\s(\d+\.\d+(?:\.\d+)?)\s", root.text(VERSION_FILE) or "", re.M)
-    modules = root.line("/proc/modules").splitlines()
-    return Host(
-        kernel=kernel,
-        wsl="microsoft" in root.line("/proc/version").lower(),
-        tegra=root.exists("/etc/nv_tegra_release"),
-        container_mark=next(filter(root.exists, _CONTAINER_MARKS), None),
-        module_version=version[1] if version else None,
-        modules=frozenset(line.partition(" ")[0] for line in modules) or None,
-        module_file=None if version else root.find(f"/lib/modules/{kernel}", "nvidia.ko"),
-        secure_boot=_secure_boot(root),
-        cards=_cards(root),
-        nodes=_nodes(root),
-        device_rules=root.text(DEVICE_RULES),
-        bbswitch=root.line("/proc/acpi/bbswitch"),
-        seconds_suspended=root.seconds_suspended(),
-    )
+class Host:
+    def __init__(self, root: Root) -> None:
+        self.kernel = root.line("/proc/sys/kernel/osrelease")
+        self.wsl = "microsoft" in root.line("/proc/version").lower()
+        self.uses_module = not self.wsl and not root.exists("/etc/nv_tegra_release")
+        self.container_mark = next(filter(root.exists, _CONTAINER_MARKS), None)
+        version = _MODULE_VERSION.search(root.text(VERSION_FILE) or "")
+        self.module_version = version[1] if version else None
+        modules = root.line("/proc/modules").splitlines()
+        self.modules = frozenset(line.partition(" ")[0] for line in modules) or None
+        self.module_loaded = bool(version) or "nvidia" in (self.modules or ())
+        modules_folder = f"/lib/modules/{self.kernel}"
+        self.module_file = None if version else root.find(modules_folder, "nvidia.ko")
+        self.secure_boot = _secure_boot(root)
+        self.cards = _cards(root)  # None where the PCI bus cannot be seen
+        self.nodes = _nodes(root)
+        self.device_rules = root.text(DEVICE_RULES)
+        self.bbswitch = root.line("/proc/acpi/bbswitch")
+        self.seconds_suspended = root.seconds_suspended()

@@ -8,7 +8,7 @@ from typing import Any
 from cudaretry._doctor import program as programs
 from cudaretry._doctor.case import Case, Finding
 from cudaretry._doctor.checks import findings_of
-from cudaretry._doctor.host import read_host
+from cudaretry._doctor.host import Host
 from cudaretry._doctor.kernel_log import read_xids
 from cudaretry._doctor.probe import Probe
 from cudaretry._doctor.root import Root
@@ -70,7 +70,7 @@ def examine(
     variables: Mapping[str, str] = os.environ,
 ) -> dict[str, Any]:
     """Returns the report, as it is given in JSON. Raises OSError if `pid` cannot be read."""
-    host, xids = read_host(root), read_xids(root)
+    host, xids = Host(root), read_xids(root)
     program = None if pid is None else programs.read_program(root, pid)
     probe = run_probe()
     if probe.simulator:
