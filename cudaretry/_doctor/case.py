@@ -32,15 +32,14 @@ class Finding:
     replaces: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Case:
     root: Root
     host: Host
     probe: Probe
-    variables: dict[str, str]
-    address_limit: int | None
     xids: list[Xid] | None
-    program: Program | None
+    own: Program
+    program: Program | None  # the one named by --pid
 
     @property
     def started(self) -> bool:

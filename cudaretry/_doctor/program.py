@@ -2,15 +2,18 @@
 
 import os
 import re
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cudaretry._doctor.host import UVM_NODE
 from cudaretry._doctor.root import Root
-from cudaretry._versions.process import Copy, copies_in, paths_in_maps, sites_of
+from cudaretry._versions.process import Copy, Process, copies_in, paths_in_maps, sites_of
 
 GUARD = "/cudaretry/guard.so"
 _FORKED_WITHOUT_EXEC = 0x40
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
+# Only these are kept of another process's variables, since the rest may hold secrets.
 _VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "CUDA_MPS_PIPE_DIRECTORY",
@@ -21,26 +24,27 @@ _VARIABLES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Program:
-    pid: int
-    name: str
-    variables: dict[str, str]  # only those that matter to CUDA: the rest may hold secrets
+class Program(Process):
+    """With no `pid`, it is doctor's own environment, as the probe's child has loaded it."""
+
+    pid: int | None = None
+    name: str = ""
     address_limit: int | None
-    mapped: list[str]
-    python: str  # the interpreter that its packages belong to, or ""
-    sites: list[str]  # the folders of its Python packages
-    forked_from: int | None  # the parent, if that had started CUDA
+    forked_from: int | None = None  # the parent, if that had started CUDA
+
+    def __str__(self) -> str:
+        return f"process {self.pid}" if self.pid else "this environment"
 
 
 def mapped_files(root: Root, pid: int | str) -> list[str]:
     return paths_in_maps(root.text(f"/proc/{pid}/maps") or "")
 
 
-def drivers_in(mapped: list[str]) -> list[Copy]:
+def drivers_in(mapped: Sequence[str]) -> list[Copy]:
     return [copy for copy in copies_in(mapped) if copy.name == "cuda"]
 
 
-def has_guard(mapped: list[str]) -> bool:
+def has_guard(mapped: Sequence[str]) -> bool:
     return any(path.removesuffix(" (deleted)").endswith(GUARD) for path in mapped)
 
 
@@ -52,7 +56,7 @@ def holder_name(root: Root, pid: int) -> str | None:
     return None
 
 
-def address_limit(root: Root, pid: int | str) -> int | None:
+def _address_limit(root: Root, pid: int | str) -> int | None:
     match = re.search(r"^Max address space +(\d+)", root.line(f"/proc/{pid}/limits"), re.M)
     return int(match[1]) if match else None
 
@@ -89,6 +93,17 @@ def _python_of(root: Root, pid: int, mapped: list[str], search_path: str) -> tup
     return next((f"{prefix}/bin/python" for prefix in usable), ""), sites
 
 
+def own_environment(root: Root, mapped: list[str], variables: Mapping[str, str]) -> Program:
+    return Program(
+        mapped=mapped,
+        variables=variables,
+        sites=sys.path,
+        python=sys.executable,
+        root=root.prefix,
+        address_limit=_address_limit(root, "self"),
+    )
+
+
 def read_program(root: Root, pid: int) -> Program:
     """Raises OSError if the process cannot be looked at."""
     if not root.exists(f"/proc/{pid}"):
@@ -103,9 +118,10 @@ def read_program(root: Root, pid: int) -> Program:
         pid=pid,
         name=root.line(f"/proc/{pid}/comm"),
         variables={name: value for name, value in variables.items() if name in _VARIABLES},
-        address_limit=address_limit(root, pid),
+        address_limit=_address_limit(root, pid),
         mapped=mapped,
         python=python,
         sites=sites,
+        root=f"{root.prefix}/proc/{pid}/root",
         forked_from=_forked_from(root, pid),
     )

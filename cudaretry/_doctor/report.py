@@ -80,15 +80,8 @@ def examine(
     for gpu in probe.gpus:
         for holder in gpu.holders:
             holder.name = programs.holder_name(root, holder.pid)
-    case = Case(
-        root=root,
-        host=host,
-        probe=probe,
-        variables=dict(variables),
-        address_limit=programs.address_limit(root, "self"),
-        xids=xids,
-        program=program,
-    )
+    own = programs.own_environment(root, probe.mapped, variables)
+    case = Case(root, host, probe, xids, own, program)
     findings = findings_of(case)
     works = case.started and not any(finding.severity == "fault" for finding in findings)
     version = probe.cuda_version

@@ -68,8 +68,8 @@ class Process:
 
     mapped: Sequence[str]
     variables: Mapping[str, str]
-    sites: Sequence[str]
-    python: str
+    sites: Sequence[str]  # the folders of its Python packages
+    python: str  # the interpreter that its packages belong to, or ""
     imported: frozenset[str] = frozenset()
     capabilities: Sequence[tuple[int, int]] = ()
     root: str = ""

@@ -45,8 +45,8 @@ def _why_none_visible(case: Case, value: str) -> str | None:
     return "it names a GPU twice" if len(set(entries)) < len(entries) else None
 
 
-def _hidden_gpus(case: Case, variables: dict[str, str]) -> Iterator[Finding]:
-    value = variables.get(_VISIBLE)
+def _settings(case: Case, program: Program) -> Iterator[Finding]:
+    value = program.variables.get(_VISIBLE)
     if value is not None and (reason := _why_none_visible(case, value)):
         yield Finding(
             "visible_devices",
@@ -57,10 +57,7 @@ def _hidden_gpus(case: Case, variables: dict[str, str]) -> Iterator[Finding]:
             certain=not value,
             explains=(NO_DEVICE, INVALID_DEVICE),
         )
-
-
-def _low_limit(limit: int | None) -> Iterator[Finding]:
-    if limit is not None:
+    if (limit := program.address_limit) is not None:
         yield Finding(
             "address_limit",
             "The address space is limited, and CUDA reserves far more of it than it uses",
@@ -71,12 +68,11 @@ def _low_limit(limit: int | None) -> Iterator[Finding]:
 
 
 def _own_settings(case: Case) -> Iterator[Finding]:
-    yield from _hidden_gpus(case, case.variables)
-    yield from _low_limit(case.address_limit)
+    return _settings(case, case.own)
 
 
 def _mps(case: Case) -> Iterator[Finding]:
-    folder = case.variables.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"
+    folder = case.own.variables.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"
     status = case.root.status(folder)
     evidence = []
     if status:
@@ -170,8 +166,7 @@ def _program(case: Case) -> Iterator[Finding]:
     if program is None:
         return
     for finding in (
-        *_hidden_gpus(case, program.variables),
-        *_low_limit(program.address_limit),
+        *_settings(case, program),
         *_driver_files(program),
         *_forked(case, program),
         *_unguarded(program),
