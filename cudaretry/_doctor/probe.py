@@ -14,12 +14,7 @@ from typing import Any, Literal
 
 Outcome = Literal["ok", "failed", "absent", "skipped", "hung", "crashed"]
 
-_START = """\
-import json, sys
-sys.path[:] = json.loads(sys.argv[1])
-from cudaretry._doctor.child import main
-main(sys.argv[2], int(sys.argv[3]), float(sys.argv[4]))
-"""
+_START = "import sys; sys.path[:] = {!a}; from cudaretry._doctor.child import main; main{!a}"
 _LEAST_TIME_TO_START = 30.0  # a short limit is meant for the driver, not for Python
 _TIME_TO_DIE = 2.0
 
@@ -94,116 +89,100 @@ class Probe:
         return [step for step in self.all(*actions) if step.went_wrong]
 
 
-def _ending(child: "subprocess.Popen[bytes]") -> str:
-    if child.returncode < 0:
-        return f"the process was killed ({signal.strsignal(-child.returncode)})"
-    return f"the process exited with status {child.returncode}"
+class _Child:
+    """A child that runs one job. Each step that it begins gets `limit` seconds."""
 
-
-def _stop(child: "subprocess.Popen[bytes]") -> bool:
-    """Returns False for a child that is stuck in the kernel, and leaves it behind."""
-    if child.returncode is None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-    try:
-        child.wait(_TIME_TO_DIE)
-    except subprocess.TimeoutExpired:
-        return False
-    return True
-
-
-class _Watch:
-    """Follows one child's messages. Each step that it begins gets `limit` seconds."""
-
-    def __init__(self, probe: Probe, job: str, limit: float) -> None:
-        self._probe = probe
-        self._limit = limit
+    def __init__(self, job: str, limit: float) -> None:
+        self._job, self._limit = job, limit
         self._deadline = time.monotonic() + max(limit, _LEAST_TIME_TO_START)
-        self._current = Step("start", job)
         self._output = b""
+        # cudaretry's own settings would make the child wait, log or take a reserve.
+        variables = {name: text for name, text in os.environ.items() if name[:10] != "CUDARETRY_"}
+        variables["CUDARETRY_SHARE"] = "off"  # other processes' caches are not ours to empty
+        (self._channel, channel_end), (self._streams, streams_end) = os.pipe(), os.pipe()
+        # It inherits none of our streams, so one left behind keeps no pipeline waiting.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START.format(sys.path, (job, channel_end, limit))],
+            stdin=subprocess.DEVNULL,
+            stdout=streams_end,
+            stderr=streams_end,
+            pass_fds=[channel_end],
+            env=variables,
+            start_new_session=True,
+        )
+        os.close(channel_end)
+        os.close(streams_end)
 
-    def _messages(self, child: "subprocess.Popen[bytes]", channel: int) -> Iterator[Any]:
-        assert child.stdout
+    def _messages(self) -> Iterator[Any]:
         partial = b""
         with selectors.DefaultSelector() as selector:
-            selector.register(channel, selectors.EVENT_READ)
-            selector.register(child.stdout, selectors.EVENT_READ)
+            selector.register(self._channel, selectors.EVENT_READ)
+            selector.register(self._streams, selectors.EVENT_READ)
             while time.monotonic() < self._deadline:
                 # Polled, since a helper that the driver started may keep the pipes open.
-                ended = child.poll() is not None
+                ended = self.process.poll() is not None
                 ready = selector.select(0 if ended else 0.05)
                 if ended and not ready:
                     return
                 for key, _ in ready:
                     if not (data := os.read(key.fd, 1 << 16)):
-                        selector.unregister(key.fileobj)
-                    elif key.fd == channel:
+                        selector.unregister(key.fd)
+                    elif key.fd == self._channel:
                         *lines, partial = (partial + data).split(b"\n")
                         yield from map(json.loads, lines)
                     else:
                         self._output = (self._output + data)[-400:]
 
-    def follow(self, child: "subprocess.Popen[bytes]", channel: int) -> Step | None:
+    def follow(self, probe: Probe) -> Step | None:
         """Returns the step in which the child stopped, if it did not finish."""
-        for topic, value in self._messages(child, channel):
+        step = Step("start", self._job)
+        for topic, value in self._messages():
             if topic == "begin":
-                self._current = Step(**value)
+                step = Step(**value)
                 self._deadline = time.monotonic() + self._limit
             elif topic == "end":
-                self._probe.steps.append(Step(**value))
+                probe.steps.append(Step(**value))
             elif topic == "gpu":
                 holders = [Holder(**holder) for holder in value.pop("holders")]
-                self._probe.gpus.append(Gpu(**value, holders=holders))
+                probe.gpus.append(Gpu(**value, holders=holders))
             elif topic == "finished":
                 return None
             else:
-                setattr(self._probe, topic, value)
-        step = self._current
-        if child.poll() is None:
-            step.outcome, step.detail = "hung", f"no answer within {self._limit:g} s"
+                setattr(probe, topic, value)
+        status = self.process.poll()
+        step.outcome = "hung" if status is None else "crashed"
+        if status is None:
+            step.detail = f"no answer within {self._limit:g} s"
+        elif status < 0:
+            step.detail = f"the process was killed ({signal.strsignal(-status)})"
         else:
-            step.outcome, step.detail = "crashed", _ending(child)
+            step.detail = f"the process exited with status {status}"
         if last_line := self._output.decode(errors="replace").strip().rpartition("\n")[2]:
             step.detail += f"; it last said: {last_line}"
         return step
 
-
-def _run_child(probe: Probe, job: str, limit: float) -> None:
-    # cudaretry's own settings would make the child wait, log or take a reserve.
-    variables = {name: text for name, text in os.environ.items() if name[:10] != "CUDARETRY_"}
-    variables["CUDARETRY_SHARE"] = "off"  # other processes' caches are not ours to empty
-    channel, child_end = os.pipe()
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, channel)
-        arguments = [json.dumps(sys.path), job, str(child_end), str(limit)]
-        try:
-            # It inherits none of our streams, so one left behind keeps no pipeline waiting.
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[child_end],
-                env=variables,
-                start_new_session=True,
-            )
-        finally:
-            os.close(child_end)
-        assert child.stdout
-        stack.callback(child.stdout.close)
-        try:
-            unfinished = _Watch(probe, job, limit).follow(child, channel)
-        finally:
-            stopped = _stop(child)
-    if unfinished:
-        if not stopped:
-            unfinished.detail += f"; process {child.pid} cannot be killed"
-        probe.steps.append(unfinished)
+    def stop(self) -> None:
+        """A child that is stuck in the kernel is left behind, with no `returncode`."""
+        if self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_TIME_TO_DIE)
+        os.close(self._channel)
+        os.close(self._streams)
 
 
 def run_probe(limit: float) -> Probe:
     """NVML runs first, so that it does not count our context. Each job has its own child."""
     probe = Probe()
     for job in ("nvml", "cuda"):
-        _run_child(probe, job, limit)
+        child = _Child(job, limit)
+        try:
+            unfinished = child.follow(probe)
+        finally:
+            child.stop()
+        if unfinished:
+            if child.process.returncode is None:
+                unfinished.detail += f"; process {child.process.pid} cannot be killed"
+            probe.steps.append(unfinished)
     return probe
