@@ -14,13 +14,12 @@ class Root:
     """Takes absolute paths. What is missing or cannot be read is None, or empty."""
 
     def __init__(self, top: str | os.PathLike[str] = "/", patience: float = 5.0) -> None:
-        self._top = os.fspath(top)
-        self.prefix = self._top.rstrip("/")  # what to put before an absolute path
+        self.prefix = os.fspath(top).rstrip("/")  # what to put before an absolute path
         self._patience = patience
         self.unanswered: list[str] = []
 
     def _real(self, path: str) -> str:
-        return os.path.join(self._top, path.lstrip("/"))
+        return f"{self.prefix}/{path.lstrip('/')}"
 
     def _with_file(self, path: str, use: Callable[[int], bytes], flags: int = 0) -> bytes | None:
         """Reads on a thread with a timeout, since a hung driver can block /proc and /sys."""
@@ -81,7 +80,7 @@ class Root:
         for parent, _, names in os.walk(self._real(folder)):
             for name in names:
                 if name.startswith(prefix):
-                    return "/" + os.path.relpath(os.path.join(parent, name), self._top)
+                    return os.path.join(parent, name).removeprefix(self.prefix)
         return None
 
     def link(self, path: str) -> str:
