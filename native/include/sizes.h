@@ -13,15 +13,14 @@ typedef struct phrase {
 /* Gives two decimals if `is_precise`, else one below 100, and never a trailing zero. It uses
  * integers, because the program's locale may write a decimal comma. */
 static inline phrase say_amount(double amount, const char *suffix, bool is_precise) {
-    int decimals = is_precise ? 2 : amount < 99.95;
-    uint64_t scale = is_precise ? 100 : decimals * 9 + 1;
-    uint64_t scaled = (uint64_t)(amount * (double)scale + 0.5);
-    for (; decimals && scaled % 10 == 0; decimals--)
-        scaled /= 10, scale /= 10;
+    uint64_t step = amount < 99.95 ? 10 : 100;
+    if (is_precise) step = 1;
+    uint64_t hundredths = (uint64_t)(amount * 100 / (double)step + 0.5) * step;
+    char decimals[] = {'.', (char)('0' + hundredths / 10 % 10), (char)('0' + hundredths % 10), 0};
+    if (hundredths % 10 == 0) decimals[hundredths % 100 ? 2 : 0] = '\0';
     phrase result;
-    /* With a precision of 0, printf writes nothing for the number 0. */
-    (void)snprintf(result.text, sizeof result.text, "%" PRIu64 "%s%.*" PRIu64 " %s", scaled / scale,
-                   decimals ? "." : "", decimals, scaled % scale, suffix);
+    (void)snprintf(result.text, sizeof result.text, "%" PRIu64 "%s %s", hundredths / 100, decimals,
+                   suffix);
     return result;
 }
 
