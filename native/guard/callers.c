@@ -108,6 +108,7 @@ static _Thread_local struct last_segment {
     uintptr_t start, bytes;
     unsigned long long unloads;
     const framework *owner;
+    const char *file;
 } last;
 
 static int find_segment(struct dl_phdr_info *module, size_t size, void *code) {
@@ -118,7 +119,7 @@ static int find_segment(struct dl_phdr_info *module, size_t size, void *code) {
         uintptr_t start = module->dlpi_addr + segment->p_vaddr;
         if (segment->p_type != PT_LOAD || (uintptr_t)code - start >= segment->p_memsz) continue;
         last = (struct last_segment){start, segment->p_memsz, module->dlpi_subs,
-                                     owner_of(module->dlpi_name, file_of(module))};
+                                     owner_of(module->dlpi_name, file_of(module)), file_of(module)};
         return 1;
     }
     return 0;
@@ -126,6 +127,10 @@ static int find_segment(struct dl_phdr_info *module, size_t size, void *code) {
 
 const framework *framework_at(const void *code) {
     return each_module(find_segment, (void *)code) ? last.owner : NULL;
+}
+
+bool code_is_in(const void *code, const char *file) {
+    return each_module(find_segment, (void *)code) && !strcmp(last.file, file);
 }
 
 origin find_origin(void) {
@@ -187,10 +192,13 @@ typedef void *thread_state_getter(void);
 
 /* PyGILState_Check cannot be used, because it always says yes once a subinterpreter has existed. */
 bool thread_holds_gil(void) {
-    thread_state_getter *running = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked");
-    if (!running) running = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
-    thread_state_getter *own = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
-    (void)dlerror();
-    void *state = running && own ? running() : NULL;
+    static _Atomic(thread_state_getter *) running, own;
+    if (!own) { /* a program may load Python at any time */
+        void *newer = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked");
+        running = newer ? newer : dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+        if (running) own = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+        (void)dlerror();
+    }
+    void *state = own ? running() : NULL;
     return state && state == own();
 }

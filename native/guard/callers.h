@@ -21,4 +21,3 @@ bool caller_is_sure_to_repeat(const framework *caller);
 void tell_caller_of_allocation(int page_device);
 /* A library with `private_calls` that is loaded, and so presumably in use; or NULL. */
 const framework *loaded_with_private_calls(void);
-bool thread_holds_gil(void);

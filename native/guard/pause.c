@@ -7,13 +7,14 @@
 #include <stdatomic.h>
 
 #include "clock.h"
+#include "framework.h"
 #include "pause.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
 enum { SIGNAL_COUNT = sizeof stop_signals / sizeof stop_signals[0] };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static int pausing;
+static atomic_int pausing;
 static struct sigaction theirs[SIGNAL_COUNT];
 /* REPLACED means that the program installed a handler over ours. That one may call ours, so ours
  * must never call it. */
@@ -69,6 +70,10 @@ void wait_ended(void) {
     if (pausing == 1) unchain();
     pausing -= pausing > 0; /* a fork has reset the count to 0 */
     pthread_mutex_unlock(&mutex);
+}
+
+bool any_rescue_is_running(void) {
+    return pausing > 0;
 }
 
 bool pause_unless_stopped(double seconds) {

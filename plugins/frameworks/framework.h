@@ -8,6 +8,14 @@
 
 /* The guard's dl_iterate_phdr, during which another thread may fork. */
 int each_module(int (*visit)(struct dl_phdr_info *module, size_t size, void *data), void *data);
+/* As backtrace, which before GCC 12 walks the libraries too. */
+int read_frames(void **frames, int depth);
+/* Whether the loaded file of this name holds the address. */
+bool code_is_in(const void *code, const char *file);
+/* Whether this thread holds Python's lock. */
+bool thread_holds_gil(void);
+/* Whether some thread is inside a failed driver call, freeing memory or waiting for it. */
+bool any_rescue_is_running(void);
 
 typedef struct framework {
     /* The name of its allocator's reclaimer, which is never asked for that allocator's own call. */

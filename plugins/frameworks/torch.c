@@ -13,9 +13,7 @@ static bool owns(const char *path, const char *file) {
 static int tries(bool is_capturing) {
     /* It does not empty its cache during a capture. */
     if (is_capturing || getenv("PYTORCH_NO_CUDA_MEMORY_CACHING")) return 1;
-    const char *settings = getenv("PYTORCH_CUDA_ALLOC_CONF");
-    if (!settings) settings = getenv("PYTORCH_ALLOC_CONF");
-    return settings && strstr(settings, "max_split_size_mb") ? 3 : 2;
+    return strstr(allocator_settings(), "max_split_size_mb") ? 3 : 2;
 }
 
 /* In a private pool it may try only once. */

@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "exceptions.h"
@@ -28,6 +29,7 @@ typedef struct type_info {
 enum { NOT_FOUND, SEARCHING, FOUND };
 /* Written by the one thread that sets SEARCHING, and constant from FOUND on. */
 static struct {
+    void *library;
     _Atomic(object *) *current;
     int empty_cache, initialized, get_stats;
     const atomic_ullong *next_user_pool, *next_graph_pool; /* NULL if they are not exported */
@@ -77,6 +79,7 @@ static bool find_slots_in(const char *soname) {
 static bool find_methods(void) {
     void *library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
     if (!library) return false;
+    found.library = library;
     found.current = dlsym(library, "_Z" CACHING "9allocatorE");
     /* Before PyTorch 2.5, the pluggable allocator was part of the Python bindings. */
     if (found.current && exceptions_prepare(library) &&
@@ -126,6 +129,20 @@ backend allocator_backend(void) {
     bool (*initialized)(object *) = self->methods[found.initialized];
     if (!(is_native || is_async) || !initialized(self)) return UNREACHABLE;
     return is_native ? NATIVE : ASYNC;
+}
+
+void *allocator_library(void) {
+    return found.library;
+}
+
+void *allocator_statistics_method(void) {
+    return (*found.current)->methods[found.get_stats];
+}
+
+const char *allocator_settings(void) {
+    const char *settings = getenv("PYTORCH_CUDA_ALLOC_CONF");
+    if (!settings) settings = getenv("PYTORCH_ALLOC_CONF");
+    return settings ? settings : "";
 }
 
 /* Every private pool takes its number from one of two counters, which start at 1. */

@@ -15,6 +15,11 @@ typedef struct allocator_figures {
 backend allocator_backend(void);
 /* False only if it is known that the program has never made one. It takes no lock either. */
 bool allocator_may_have_private_pools(void);
+/* Once the backend is known: the handle of its library, and the address of its getDeviceStats. */
+void *allocator_library(void);
+void *allocator_statistics_method(void);
+/* The text of the variable that configures it, or "". */
+const char *allocator_settings(void);
 
 /* These two take the allocator's locks, and need one that has allocated. They return false if
  * PyTorch threw an exception, or gave figures that make no sense. */

@@ -10,6 +10,7 @@
 
 #include "allocator.h"
 #include "cudaretry.h"
+#include "statistics.h"
 
 #define MAX_DEVICES 64
 
@@ -123,11 +124,19 @@ bool torch_awaits_allocation(int page_device) {
     return is_first_page_on(page_device) || (!has_allocated && allocator_backend() != UNREACHABLE);
 }
 
+static bool keeps_lock_in_driver(int page_device) {
+    return page_device >= 0 || allocator_backend() == ASYNC ||
+           !strstr(allocator_settings(), "release_lock_on_cudamalloc:True");
+}
+
 /* The allocator says that it is initialised before it has built all of its parts. Only an
  * allocation proves that it has, and after one PyTorch allows no change of allocator. */
 void torch_allocated(int page_device) {
     if (is_first_page_on(page_device)) has_expanded[page_device] = true;
-    if (allocator_backend() == UNREACHABLE || atomic_exchange(&has_allocated, true)) return;
+    if (allocator_backend() == UNREACHABLE) return;
+    if (keeps_lock_in_driver(page_device) && !is_on("keep_allocators"))
+        let_statistics_release_gil();
+    if (atomic_exchange(&has_allocated, true)) return;
     cudaretry_reclaimer reclaimer = {.size = sizeof reclaimer,
                                      .name = "torch",
                                      .rung = CUDARETRY_RUNG_CACHES,

@@ -10,16 +10,10 @@ pytestmark = [pytest.mark.gpu, pytest.mark.timeout(300)]
 
 PROGRAM = PROGRAMS / "five_threads.py"
 VARIANTS = {
-    "default": ("default", "empty"),
-    "expandable-unwatched": ("expandable", "empty", "unwatched"),
-    "async-unwatched": ("async", "empty", "unwatched"),
-    "expandable": ("expandable", "empty"),
-    "async": ("async", "empty"),
-    "resize": ("default", "resize"),
+    f"{allocator}-{call}": (allocator, call)
+    for allocator in ("default", "expandable", "async")
+    for call in ("empty", "resize")
 }
-# CuPy's cache can be emptied only with the GIL. Here a thread may keep the GIL while it waits for
-# PyTorch's failing call, or while it makes that call.
-MAY_LACK_THE_GIL = ("expandable", "async", "resize")
 # The rate follows how the threads happen to share the GIL, so one pair of runs says little.
 PAIRS = range(7)
 JOBS = {
@@ -63,8 +57,8 @@ def test_nothing_fails_or_misses_a_deadline(queue, figure):
 @pytest.fixture(scope="module")
 def variants(tmp_path_factory):
     jobs = {
-        (variant, side): Job([PROGRAM, 2, *arguments], guard, allocator)
-        for variant, (allocator, *arguments) in VARIANTS.items()
+        (variant, side): Job([PROGRAM, 3, call], guard, allocator)
+        for variant, (allocator, call) in VARIANTS.items()
         for side, guard in SIDES.items()
     }
     with Queue(jobs, tmp_path_factory, ahead=len(jobs)) as queue:
@@ -77,5 +71,4 @@ def test_each_allocator(variants, variant, figure):
     figure(f"five threads, {variant}: guarded {guard_summary(guarded)}; bare {summary(bare)}")
     require_success(guarded)
     assert guarded.report["rate"] > 0, guarded.details
-    if variant not in MAY_LACK_THE_GIL:
-        assert guarded.report["failures"] == guarded.missed_deadlines == 0, guarded.details
+    assert guarded.report["failures"] == guarded.missed_deadlines == 0, guarded.details

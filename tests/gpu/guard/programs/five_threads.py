@@ -1,7 +1,7 @@
-"""Five threads share 8 GiB: five_threads.py SECONDS empty|resize [unwatched].
+"""Five threads share 8 GiB: five_threads.py SECONDS empty|resize.
 
 PyTorch and CuPy each allocate in bursts, and each multiply on ever new threads. The fifth thread
-reads PyTorch's statistics, which is not counted in the rate. With `unwatched`, it only sleeps.
+reads PyTorch's statistics, which is not counted in the rate.
 """
 
 import gc
@@ -59,7 +59,7 @@ def main():
         "cupy_bursts": bursts(cupy.cuda.alloc, 2),
         "torch_matmuls": matmuls(torch.from_numpy(ones).cuda()),
         "cupy_matmuls": matmuls(cupy.asarray(ones)),
-        "stats": (lambda: time.sleep(0.001)) if sys.argv[3:] else torch.cuda.memory_stats,
+        "stats": torch.cuda.memory_stats,
     }
     leave_free(8 * GIB)
     done, errors = dict.fromkeys(operations, 0), []
