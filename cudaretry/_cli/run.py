@@ -25,7 +25,7 @@ examples:
 """
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
-_KEEP_ALLOCATORS = "leave JAX on its own allocator, whose idle memory cannot be freed"
+_KEEP_ALLOCATORS = "change neither JAX's allocator nor PyTorch's calls, so less can be freed"
 _NO_SHARE = "neither ask other processes for idle memory nor answer them"
 
 

@@ -62,10 +62,30 @@ def test_a_pluggable_allocator_is_left_to_python(guard):
 
 
 def test_only_a_private_pool_gets_another_frameworks_cache_at_its_first_try(guard):
-    guard.python(CASES, "helps_itself", "private_pool", "private_pool_with_gil")
+    guard.python(
+        CASES,
+        "helps_itself",
+        "private_pool",
+        "private_pool_with_gil",
+        options=["--keep-allocators"],
+    )
     rescue, failure = guard.events()
     assert (rescue["outcome"], failure["outcome"]) == ("rescued", "failed")
     assert steps(failure)["Python reclaimers"] == "the failing call holds the GIL"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ["expandable_segments:True", "backend:cudaMallocAsync", "release_lock_on_cudamalloc:False"],
+)
+def test_cupys_cache_is_reached_beside_a_thread_that_reads_statistics(guard, settings):
+    guard.python(CASES, "beside_statistics", env={"PYTORCH_CUDA_ALLOC_CONF": settings})
+    assert [list(steps(each)) for each in guard.events()] == [["cupy"]] * 3
+
+
+def test_calls_that_hold_the_gil_get_cupys_cache_at_a_second_try(guard):
+    guard.python(CASES, "second_tries")
+    assert [steps(each).get("cupy", 0) >= GiB for each in guard.events("rescued")] == [True, True]
 
 
 def test_expandable_segments_are_emptied_only_on_one_gpu(guard):

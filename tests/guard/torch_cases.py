@@ -132,6 +132,46 @@ def private_pool_with_gil():
         os._exit(0)
 
 
+def beside_statistics():
+    """Only CuPy's cache can help, and a thread keeps asking for the lock that PyTorch holds."""
+    kept, is_over = [tensor(1)], threading.Event()
+
+    def watch():
+        while not is_over.is_set():
+            torch.cuda.memory_allocated()
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        for _ in range(3):
+            plain.cupy(gpu.fill())
+            kept.append(tensor(GiB // 16))
+    finally:
+        is_over.set()
+        watcher.join()
+
+
+def second_tries():
+    storage = tensor(1).untyped_storage()
+    assert "resize_" not in vars(torch.UntypedStorage)
+    plain.cupy(gpu.fill())
+    import colorsys  # noqa: F401 - the real CuPy's import is followed by many others
+
+    assert storage.resize_(0) is storage
+    assert storage.resize_(GiB + 1) is storage
+    assert storage.nbytes() == GiB + 1
+    plain.cupy(gpu.fill())
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        buffer = torch._C._dynamo.guards._empty_strided_cuda((2, GiB // 4), (1, 2), torch.int16)
+    assert (buffer.shape, buffer.stride(), buffer.dtype) == ((2, GiB // 4), (1, 2), torch.int16)
+    contexts = []
+    try:
+        storage.resize_(100 * GiB)
+    except torch.OutOfMemoryError as error:
+        contexts.append(error.__context__)
+    assert (contexts, storage.nbytes()) == ([None], GiB + 1)
+    del buffer, pool
+
+
 def on_two_gpus():
     live = tensor(GiB, device=1)
     gpu.enter()

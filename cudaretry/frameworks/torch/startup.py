@@ -5,6 +5,7 @@ import sys
 
 from cudaretry import _native
 from cudaretry._core.adapters import ImportWatcher, is_imported
+from cudaretry.frameworks.torch import second_try
 
 _RELEASE_LOCK = "release_lock_on_cudamalloc"
 _OLD_VARIABLE, _NEW_VARIABLE = VARIABLES = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
@@ -71,6 +72,8 @@ def _on_import(name: str) -> bool:
 
 
 def watch() -> None:
+    if not _native.setting("keep_allocators") and not second_try.wrap_if_needed(""):
+        ImportWatcher(second_try.wrap_if_needed)
     if is_imported("torch.cuda"):
         cap_plans_when_cuda_starts()
     else:

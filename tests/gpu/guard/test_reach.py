@@ -16,6 +16,8 @@ CASES = {
     "mem_pool": ([PROGRAMS / "one_try.py", "mem_pool"], "cupy"),
     "cupy_without_pool": ([PROGRAMS / "one_try.py", "cupy_without_pool"], "torch"),
     "reduce_overhead": ([PROGRAMS / "one_try.py", "reduce_overhead"], "cupy"),
+    "inductor_buffer": ([PROGRAMS / "one_try.py", "inductor_buffer"], "cupy"),
+    "storage": ([PROGRAMS / "one_try.py", "storage"], "cupy"),
 }
 ONE_COMPILER = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 JOBS = {
@@ -23,7 +25,6 @@ JOBS = {
     for case, (arguments, _) in CASES.items()
     for side, guard in SIDES.items()
 }
-JOBS["inductor_buffer"] = Job([PROGRAMS / "one_try.py", "inductor_buffer"], env=ONE_COMPILER)
 EXEC = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
 
 
@@ -72,21 +73,12 @@ def check_rescue(case, giver, bare, guarded, figure):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.quick("gil_held", "mem_pool")
+@pytest.mark.quick("gil_held", "mem_pool", "storage")
 def test_a_python_program_is_rescued(queue, case, figure):
     bare, guarded = (queue.run((case, side)) for side in SIDES)
     check_rescue(case, CASES[case][1], bare, guarded, figure)
-    if case in ("mem_pool", "reduce_overhead"):
+    if case in ("mem_pool", "reduce_overhead", "inductor_buffer"):
         assert guarded.report["in_private_pool"], guarded.details
-
-
-def test_the_verdict_says_why_inductors_own_buffer_cannot_have_cupys_cache(queue, figure):
-    run = queue.run("inductor_buffer")
-    verdicts = [event["text"] for event in run.events if event["outcome"] == "failed"]
-    figure(f"inductor_buffer: passed guarded {run.report.get('passed')}; {' | '.join(verdicts)}")
-    require_success(run)
-    assert not run.report["passed"], run.details
-    assert any("the failing call holds the GIL" in each for each in verdicts), run.details
 
 
 def test_a_libtorch_program_is_rescued(libtorch, tmp_path_factory, figure):

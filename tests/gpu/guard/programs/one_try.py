@@ -1,4 +1,4 @@
-"""one_try.py CASE: an allocator that tries only once needs what the other framework holds idle."""
+"""one_try.py CASE: a call that tries once, or with the GIL, needs another framework's cache."""
 
 import math
 import sys
@@ -34,7 +34,17 @@ def inductor_buffer(nbytes):
     """Inductor allocates the product's memory itself, with the GIL held."""
     side = math.isqrt(nbytes // 4) // 256 * 256
     left, right = torch.ones(side, 64, device="cuda"), torch.ones(64, side, device="cuda")
-    return torch.compile(lambda a, b: a @ b, mode="reduce-overhead")(left, right)
+    product = torch.compile(lambda a, b: a @ b, mode="reduce-overhead")(left, right)
+    assert product[-1, -1].item() == 64
+    return product
+
+
+def storage(nbytes):
+    """This allocates with the GIL held too, and must keep what the storage had."""
+    values = torch.arange(1000, device="cuda")
+    assert values.untyped_storage().resize_(nbytes).nbytes() == nbytes
+    assert values.tolist() == list(range(1000))
+    return values
 
 
 def cupy_without_pool(nbytes):
