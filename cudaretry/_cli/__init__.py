@@ -1,7 +1,8 @@
 """The command line.
 
 Each command is a module here with EXAMPLES, add_arguments(parser) and run(options). Only the one
-that was asked for is imported, so that no command slows another's start.
+that was asked for is imported, so that no command slows another's start. A command that cannot go
+on raises cudaretry.Error, whose message is all that the user sees.
 """
 
 import argparse
@@ -34,10 +35,6 @@ examples:
   cudaretry demo           see it work, with or without a GPU
   cudaretry demo --help    the options of one command
 """
-
-
-class CommandError(Exception):
-    """A command cannot go on. The message is all that the user sees."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -86,6 +83,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The interpreter flushes once more as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (CommandError, cudaretry.Error, OSError) as error:
+    except (cudaretry.Error, OSError) as error:
         print(f"cudaretry {arguments[0]}:", *str(error).split(), file=sys.stderr)
         return 1

@@ -14,8 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
-from cudaretry._cli import CommandError
-from cudaretry._core.errors import UsageError
+from cudaretry._core.errors import Error, UsageError
 from cudaretry._explain import Explanation, explain, explain_file, explain_files, reading, several
 from cudaretry._explain.lines import printable
 
@@ -81,7 +80,7 @@ def _from_standard_input() -> Explanation:
     except UsageError as error:
         while sys.stdin.buffer.read(reading.CHUNK):  # or the writer would die of a broken pipe
             pass
-        raise CommandError(f"cannot read standard input: {error}") from None
+        raise Error(f"cannot read standard input: {error}") from None
 
 
 def _from_paths(names: list[str]) -> Explanation:
@@ -94,9 +93,9 @@ def _from_paths(names: list[str]) -> Explanation:
                 try:
                     return explain_file(file, bar)
                 except UsageError as error:
-                    raise CommandError(f"cannot read {names[0]!r}: {error}") from None
+                    raise Error(f"cannot read {names[0]!r}: {error}") from None
     except OSError as error:
-        raise CommandError(f"cannot read {str(error.filename)!r}: {error.strerror}") from None
+        raise Error(f"cannot read {str(error.filename)!r}: {error.strerror}") from None
 
 
 def _explain(options: argparse.Namespace) -> Explanation:

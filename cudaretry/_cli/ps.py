@@ -11,9 +11,9 @@ import contextlib
 import json
 import sys
 
-from cudaretry._cli import CommandError
 from cudaretry._cli.ps_prometheus import exposition
 from cudaretry._cli.tables import duration, print_table, printable
+from cudaretry._core.errors import Error
 from cudaretry._machine import nvml
 from cudaretry._machine.nvml import mebibytes
 from cudaretry._machine.survey import Record, Survey
@@ -76,12 +76,12 @@ def run(options: argparse.Namespace) -> int:
     if options.watch and options.prometheus:
         options.refuse("--prometheus prints one sample, so it cannot go with --watch")
     if not sys.stdout:
-        raise CommandError("standard output is closed")
+        raise Error("standard output is closed")
     status, _ = nvml.call("Init")
     if status == nvml.LIBRARY_NOT_FOUND:
-        raise CommandError("NVML, a part of the NVIDIA driver, was not found")
+        raise Error("NVML, a part of the NVIDIA driver, was not found")
     if status:
-        raise CommandError(f"NVML did not start (status {status}); try `cudaretry doctor`")
+        raise Error(f"NVML did not start (status {status}); try `cudaretry doctor`")
     if options.watch:
         from cudaretry._cli.ps_watch import watch
 

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable
 
 import cudaretry
-from cudaretry._cli import CommandError
 from cudaretry._cli.demo import workloads
 from cudaretry._cli.demo.gpu import Gpu, IdleCache, why_no_gpu
 from cudaretry._cli.demo.occupancy import why_not_ours
+from cudaretry._core.errors import Error
 from cudaretry._machine.nvml import mebibytes
 from cudaretry.testing import simulate
 
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
     gpu = _choose_gpu(options.simulator)
     # Asked before this process has a context: in a container NVML's pids cannot tell ours apart.
     if not options.force and (reason := why_not_ours(gpu.uuid())):
-        raise CommandError(f"not filling the GPU: {reason}. Pass --force, or use --simulator")
+        raise Error(f"not filling the GPU: {reason}. Pass --force, or use --simulator")
     gpu.make_context()
     logging.basicConfig(stream=sys.stdout, format="    log: %(message)s", force=True)  # the rescues
 
@@ -55,7 +55,7 @@ def _choose_gpu(wants_simulator: bool) -> Gpu:
         try:
             simulate()
         except RuntimeError as error:
-            raise CommandError(error) from None
+            raise Error(str(error)) from None
     gpu = Gpu()
     if gpu.is_simulated():
         print(f"Running on the simulator, not on a real GPU ({reason or 'it is the driver here'}).")
@@ -76,11 +76,11 @@ def _show(
     try:
         held, free = mebibytes(cache.fill()), mebibytes(gpu.free_bytes())
     except RuntimeError as error:
-        raise CommandError(error) from None
+        raise Error(str(error)) from None
     print(f"\n{title}: an idle cache holds {held}; {free} is free.")
     print(f"  Without cudaretry:\n    {unaided()}")
     print("  With cudaretry:")
     result = aided(gpu)
     print(f"    {result.what}: largest error {result.error:.1e}")
     if not result.error <= TOLERANCE:
-        raise CommandError(f"{title} gave a wrong result")
+        raise Error(f"{title} gave a wrong result")

@@ -8,7 +8,7 @@ from ctypes import byref, c_int, c_size_t, c_void_p
 from uuid import UUID
 
 import cudaretry
-from cudaretry._cli import CommandError
+from cudaretry._core.errors import Error
 from cudaretry.testing._full_gpu import Filler
 
 _DRIVER = "libcuda.so.1"
@@ -39,7 +39,7 @@ class Gpu:
 
     def call(self, name: str, *arguments: object) -> None:
         if status := self.driver[name](*arguments):
-            raise CommandError(describe("driver", name, status))
+            raise Error(describe("driver", name, status))
 
     def is_simulated(self) -> bool:
         return hasattr(self.driver, "cudasim_restore")
