@@ -35,7 +35,6 @@ import ctypes, cudaretry
 from cudaretry._cli.demo.gpu import Gpu, IdleCache
 
 gpu = Gpu()
-gpu.make_context()
 cache = IdleCache(gpu)
 cache.fill()  # first, or the guard would empty it each time it is full
 cudaretry.add_reclaimer(cache.reclaim, name="idle-cache")

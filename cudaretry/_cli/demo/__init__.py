@@ -12,6 +12,7 @@ from cudaretry._cli.demo import workloads
 from cudaretry._cli.demo.gpu import Gpu, IdleCache, why_no_gpu
 from cudaretry._cli.demo.occupancy import why_not_ours
 from cudaretry._core.errors import Error
+from cudaretry._core.loaded import free_bytes
 from cudaretry._machine.nvml import mebibytes
 from cudaretry.testing import simulate
 
@@ -33,11 +34,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    gpu = _choose_gpu(options.simulator)
+    try:
+        _demonstrate(_choose_gpu(options.simulator), options.force)
+    except RuntimeError as error:  # cudaretry.testing cannot simulate the GPU, or fill it
+        raise Error(str(error)) from None
+    return 0
+
+
+def _demonstrate(gpu: Gpu, force: bool) -> None:
     # Asked before this process has a context: in a container NVML's pids cannot tell ours apart.
-    if not options.force and (reason := why_not_ours(gpu.uuid())):
+    if not force and (reason := why_not_ours(gpu.uuid())):
         raise Error(f"not filling the GPU: {reason}. Pass --force, or use --simulator")
-    gpu.make_context()
     logging.basicConfig(stream=sys.stdout, format="    log: %(message)s", force=True)  # the rescues
 
     cache = IdleCache(gpu)
@@ -45,17 +52,13 @@ def run(options: argparse.Namespace) -> int:
     _show("cuBLAS", gpu, cache, workloads.create_cublas_unaided, workloads.gemm)
     _show("cuFFT", gpu, cache, workloads.plan_fft_unaided, workloads.fft_round_trip)
     print("\nBoth results are correct.")
-    return 0
 
 
 def _choose_gpu(wants_simulator: bool) -> Gpu:
     reason = "as asked" if wants_simulator else why_no_gpu()
     if reason:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # It is meant for the real GPUs.
-        try:
-            simulate()
-        except RuntimeError as error:
-            raise Error(str(error)) from None
+        simulate()
     gpu = Gpu()
     if gpu.is_simulated():
         print(f"Running on the simulator, not on a real GPU ({reason or 'it is the driver here'}).")
@@ -73,10 +76,7 @@ def _show(
     aided: Callable[[Gpu], workloads.Result],
 ) -> None:
     cudaretry.reclaim()  # Otherwise what the last part left in the pool would be freed first.
-    try:
-        held, free = mebibytes(cache.fill()), mebibytes(gpu.free_bytes())
-    except RuntimeError as error:
-        raise Error(str(error)) from None
+    held, free = mebibytes(cache.fill()), mebibytes(free_bytes())
     print(f"\n{title}: an idle cache holds {held}; {free} is free.")
     print(f"  Without cudaretry:\n    {unaided()}")
     print("  With cudaretry:")

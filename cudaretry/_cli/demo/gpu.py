@@ -9,10 +9,10 @@ from uuid import UUID
 
 import cudaretry
 from cudaretry._core.errors import Error
+from cudaretry._core.loaded import DRIVER
 from cudaretry.testing._full_gpu import Filler
 
-_DRIVER = "libcuda.so.1"
-_PROBE = f"import ctypes; print(ctypes.CDLL({_DRIVER!r}).cuInit(0))"
+_PROBE = f"import ctypes; print(ctypes.CDLL({DRIVER!r}).cuInit(0))"
 
 
 def why_no_gpu() -> str | None:
@@ -32,7 +32,7 @@ class Gpu:
     """Device 0."""
 
     def __init__(self) -> None:
-        self.driver = ctypes.CDLL(_DRIVER)
+        self.driver = ctypes.CDLL(DRIVER)
         self._device = c_int()
         self.call("cuInit", 0)
         self.call("cuDeviceGet", byref(self._device), 0)
@@ -54,16 +54,6 @@ class Gpu:
         raw = ctypes.create_string_buffer(16)
         self.call("cuDeviceGetUuid_v2", raw, self._device)
         return f"GPU-{UUID(bytes=raw.raw)}"
-
-    def make_context(self) -> None:
-        context = c_void_p()
-        self.call("cuDevicePrimaryCtxRetain", byref(context), self._device)
-        self.call("cuCtxSetCurrent", context)
-
-    def free_bytes(self) -> int:
-        free, total = c_size_t(), c_size_t()
-        self.call("cuMemGetInfo_v2", byref(free), byref(total))
-        return free.value
 
     def upload(self, address: int, values: "array[float]") -> None:
         source, count = values.buffer_info()
