@@ -1,7 +1,6 @@
 """Output that suits both a terminal and a pipe."""
 
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 
@@ -23,14 +22,6 @@ def duration(seconds: float | None) -> str | None:
     return f"{int(seconds // size)} {unit}"
 
 
-def _width(text: str) -> int:
-    return sum(
-        2 if unicodedata.east_asian_width(each) in "WF" else 1
-        for each in text
-        if not unicodedata.combining(each)
-    )
-
-
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns on a terminal, else tab-separated lines. A cell that is None shows as "-"."""
     lines = [["-" if cell is None else printable(cell) for cell in row] for row in (header, *rows)]
@@ -38,7 +29,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         for line in lines:
             print(*line, sep="\t")
         return
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(line, widths, strict=True)
-        print("  ".join(cell + " " * (width - _width(cell)) for cell, width in cells).rstrip())
+        print("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip())
