@@ -127,7 +127,7 @@ def run(options: argparse.Namespace) -> int:
 
         log = RunLog(command, warn)
 
-    def start(command: list[str]) -> int:
+    def start() -> int:
         if log:
             log.started()
         status = execute(command)
@@ -136,7 +136,7 @@ def run(options: argparse.Namespace) -> int:
         return status
 
     if not (options.restart or options.exit_on_dead or options.dead_status):
-        return start(command)
+        return start()
 
     from cudaretry._cli.supervisor import Policy, supervise
 

@@ -125,10 +125,10 @@ def _run_and_restart(relay: Relay, execute: Callable[[], int], policy: Policy) -
     return run.status
 
 
-def supervise(command: list[str], execute: Callable[[list[str]], int], policy: Policy) -> int:
+def supervise(command: list[str], execute: Callable[[], int], policy: Policy) -> int:
     """`execute` replaces the process that calls it, or returns an exit status."""
     has_other_children = processes.has_other_children()
-    with Relay(None if has_other_children else command) as relay:
+    with contextlib.closing(Relay(None if has_other_children else command)) as relay:
         if has_other_children:
             # Their orphans would look like the command's, so a new process does the supervising.
             relay.start(lambda: supervise(command, execute, policy))
@@ -136,5 +136,5 @@ def supervise(command: list[str], execute: Callable[[list[str]], int], policy: P
                 pass
         else:
             processes.adopt_orphans()
-            status = _run_and_restart(relay, lambda: execute(command), policy)
+            status = _run_and_restart(relay, execute, policy)
     return _exit_like(status)

@@ -66,10 +66,7 @@ class Relay:
         self._signal_pending.register(processes.libc.signalfd(-1, every_signal, os.O_CLOEXEC))
         self.told_to_end = False
 
-    def __enter__(self) -> "Relay":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for witness in self._witnesses:
             witness.end()
 

@@ -47,13 +47,11 @@ class Verdicts:
 def collecting() -> Iterator[Verdicts]:
     """A temporary file comes first, since a command in a sandbox cannot open our descriptors."""
     file: IO[bytes]
-    with contextlib.ExitStack() as stack:
-        try:
-            file = stack.enter_context(
-                tempfile.NamedTemporaryFile(prefix="cudaretry-", buffering=0)
-            )
-            path = file.name
-        except OSError:  # no folder can be written
-            file = stack.enter_context(open(os.memfd_create(_MEMFD_NAME), "rb", buffering=0))
-            path = f"{os.path.realpath('/proc/self')}/fd/{file.fileno()}"
+    try:
+        file = tempfile.NamedTemporaryFile(prefix="cudaretry-", buffering=0)  # noqa: SIM115
+        path = file.name
+    except OSError:  # no folder can be written
+        file = open(os.memfd_create(_MEMFD_NAME), "rb", buffering=0)  # noqa: SIM115
+        path = f"{os.path.realpath('/proc/self')}/fd/{file.fileno()}"
+    with file:
         yield Verdicts(file, path)
