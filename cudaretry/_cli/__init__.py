@@ -66,12 +66,22 @@ def _run_command(name: str, arguments: Sequence[str]) -> int:
     parser.set_defaults(refuse=parser.error)
     command.add_arguments(parser)
     status: int = command.run(parser.parse_args(arguments))
-    if sys.stdout:  # None if it was closed
-        sys.stdout.flush()
+    sys.stdout.flush()
     return status
 
 
+def _fill_closed_streams() -> None:
+    """Points a closed standard stream at /dev/null, or a pipe of ours would take its number.
+
+    The stand-ins close on exec, so the command of `cudaretry run` still finds them closed.
+    """
+    for name in ("stdin", "stdout", "stderr"):  # each gets the lowest free number, which is its own
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+", errors="replace"))  # noqa: SIM115
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _fill_closed_streams()
     arguments = sys.argv[1:] if argv is None else argv
     if not arguments or arguments[0] not in COMMANDS:
         return _show_overview(arguments)

@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def _progress(total: int | None) -> Iterator[reading.Progress | None]:
     """Shows a bar on a terminal, once the read has turned out to be a long one."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    if not sys.stderr.isatty():
         yield None
         return
     start, done, update = time.monotonic(), 0, None
@@ -101,7 +101,7 @@ def _from_paths(names: list[str]) -> Explanation:
 def _explain(options: argparse.Namespace) -> Explanation:
     words: list[str] = options.input
     if words in ([], ["-"]):
-        if sys.stdin is None or (not words and sys.stdin.isatty()):
+        if sys.__stdin__ is None or (not words and sys.stdin.isatty()):
             options.refuse("give a file, some text, or - for standard input")
         return _from_standard_input()
     if all(map(os.path.lexists, words)):

@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-import sys
 
 from cudaretry import _native
 
 
 def print_error(text: str) -> None:
-    """Standard error may be closed or full, which must not stop the command."""
-    if sys.stderr:
-        with contextlib.suppress(OSError):
-            os.write(2, f"{text}\n".encode(errors="backslashreplace"))
+    """Standard error may be full, which must not stop the command."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def warn(text: str) -> None:

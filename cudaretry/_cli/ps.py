@@ -75,7 +75,7 @@ def _show(gpu: Record) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.watch and options.prometheus:
         options.refuse("--prometheus prints one sample, so it cannot go with --watch")
-    if not sys.stdout:
+    if not sys.__stdout__:
         raise Error("standard output is closed")
     status, _ = nvml.call("Init")
     if status == nvml.LIBRARY_NOT_FOUND:

@@ -44,6 +44,23 @@ def test_a_mistake_is_named_in_one_line(arguments):
     assert arguments[-1] in line
 
 
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("arguments", "closing", "status"),
+    [
+        (["plugins"], ">&-", 0),
+        (["explain", "700"], ">&-", 0),
+        (["explain", "missing.log"], "2>&-", 1),
+        (["doctor"], "<&- >&- 2>&-", 0),
+        (["run", "sh", "-c", "! test -e /dev/fd/0 -o -e /dev/fd/1"], "<&- >&-", 0),
+    ],
+)
+def test_a_closed_stream_only_loses_its_text(arguments, closing, status):
+    shell = ["sh", "-c", f'exec "$@" {closing}', "sh"]
+    result = run_command([*shell, sys.executable, "-m", "cudaretry", *arguments], check=False)
+    assert (result.returncode, result.stdout, result.stderr) == (status, "", "")
+
+
 def test_commands_are_imported_only_when_asked_for(run_python):
     source = """
         import sys
