@@ -46,8 +46,8 @@ def _answer(question: str, tables: Tables) -> Mention | None:
         return None
     code = int(match[2], 16 if "x" in match[2].lower() else 10)
     asked = (match[1] or "").lower()
-    names = {each.lower(): each for each in tables.libraries} | {"cuda": CUDA[0], "cudart": CUDA[0]}
-    if library := names.get(asked):
+    library = CUDA[0] if asked in ("cuda", "cudart") else asked
+    if library in tables.libraries:
         rows = tables.numbered(library, code)
         return numbered(rows or [unlisted(library, code)]) if rows or code else None
     if asked:

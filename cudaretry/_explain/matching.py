@@ -136,10 +136,9 @@ class Matcher:
         return self._by_family() or number or topics.guess(self._plain) or phrase
 
     def _subjects_in(self, text: str) -> list[_Subject]:
-        names = {library.lower(): library for library in self._tables.libraries}
         return [
             *(
-                _Subject(names[match[1].lower()], *match.span())
+                _Subject(match[1].lower(), *match.span())
                 for match in self._tables.library_pattern.finditer(text)
             ),
             *(

@@ -93,7 +93,7 @@ class Tables:
         )
         unrelated = {name for name in self.names if not name.startswith(tuple(self.families))}
         self.name_marks = {*self.families, *(n for n in unrelated if self.names[n].code)}
-        self.subject_marks = {*phrases.SUBJECTS, *map(str.lower, others)}
+        self.subject_marks = {*phrases.SUBJECTS, *others}
 
     def is_word(self, text: str) -> bool:
         return len(text) > 1 and text.lower() in self.words
@@ -112,12 +112,8 @@ class Tables:
 
     def numbered(self, library: str | None, code: int) -> list[Status]:
         """The failures that a number can mean, the likeliest first. None is CUDA itself."""
-        libraries = {None: CUDA, "runtime": CUDA, "driver": CUDA[:0:-1]}.get(library)
-        rows = [
-            row
-            for each in libraries or [library]
-            for row in self.numbers.get((each or "", code), ())
-        ]
+        libraries = CUDA if library is None or library == "runtime" else [library]
+        rows = [row for each in libraries for row in self.numbers.get((each, code), ())]
         if library == "driver" and not rows:
             return self.numbered(None, code)
         # No release since the renumbering has had a reason to return the profiler's statuses.
