@@ -14,10 +14,9 @@ from cudaretry._explain.root import Survey
 _MOST_OTHERS = 5
 
 
-def _conclusion(root: Mention, seen: Survey) -> tuple[Conclusion, str | None]:
-    """And the advice that goes with it, if that is better than the status's own."""
+def _conclusion(root: Mention, seen: Survey) -> Conclusion:
     if root.finding or (root.proven and root.kind != Kind.OUT_OF_MEMORY):
-        return Conclusion(root.finding, root.arithmetic and printable(root.arithmetic)), None
+        return Conclusion(root.finding, root.arithmetic and printable(root.arithmetic))
     # A library's vague failure is explained by a mismatch anywhere in the log.
     is_vague = root.kind in (Kind.SUSPECT_MEMORY, Kind.UNKNOWN)
     suspects = [each for each in seen.mentions if is_vague and each.level >= Level.WARNING]
@@ -25,7 +24,7 @@ def _conclusion(root: Mention, seen: Survey) -> tuple[Conclusion, str | None]:
         return found
     memory = account(seen.figures, root.line)
     conclusion = conclude(root, memory)
-    return conclusion, conclusion.finding and advise(conclusion.finding, memory)
+    return conclusion._replace(advice=conclusion.finding and advise(conclusion.finding, memory))
 
 
 def describe(root: Mention | None, seen: Survey) -> Explanation:
@@ -41,13 +40,13 @@ def describe(root: Mention | None, seen: Survey) -> Explanation:
         notes += ("The guard gave no final verdict. Unless the program aborted, it handled this.",)
     row = root.status
     others = [each for each in seen.mentions if each.name and each.name != root.name]
-    conclusion, better = _conclusion(root, seen)
+    conclusion = _conclusion(root, seen)
     causes = () if root.proven or conclusion.finding else LIKELY_CAUSES.get(root.kind, ())
     if FROM_ALLOCATOR.search(root.text) or any(each.name == "windows" for each in seen.figures):
         causes = tuple(each for each in causes if each != IDLE_CACHE)
     return Explanation(
         kind=root.kind,
-        advice=printable(better or root.advice or kind_advice(root.kind)),
+        advice=printable(conclusion.advice or root.advice or kind_advice(root.kind)),
         library=root.library,
         status=root.name,
         code=row.code if row and (root.by_number or row.kind != Kind.UNKNOWN) else None,

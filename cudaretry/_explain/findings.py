@@ -39,6 +39,7 @@ NAMES = {
 class Conclusion(NamedTuple):
     finding: Finding | None
     arithmetic: str | None = None
+    advice: str | None = None  # if there is better than the status's own
 
 
 def size(count: float) -> str:

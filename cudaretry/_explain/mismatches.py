@@ -21,12 +21,13 @@ _OTHER_COPY = (
     "Another copy of the library is probably found first: try `unset LD_LIBRARY_PATH`, or "
     "install the framework's own CUDA packages again. `cudaretry doctor` names the file."
 )
+_OTHER_RELEASE = (
+    "Another release of it is installed, or none. Install this one and put its folder in "
+    "LD_LIBRARY_PATH (PATH on Windows), or install the program's build for your release."
+)
 # Any of these, in an error of the environment, shows a mismatch. The first that fits advises.
 _SORTS = (
-    (
-        r"Driver/library|does not match DSO|API mismatch|DRIVER_MISMATCH|DriverMismatch",
-        None,
-    ),
+    (r"Driver/library|does not match DSO|API mismatch|DRIVER_MISMATCH|DriverMismatch", None),
     (
         # The driver's own compiler calls its input "application ptx input", and never exits.
         r"ptxas exited.{0,300}(?:\.version \d|'sm_\d+a?' is not)|ptxas too old",
@@ -83,26 +84,23 @@ def _evidence(text: str) -> str | None:
     return None
 
 
-def mismatch(root: Mention) -> tuple[Conclusion, str | None] | None:
-    """The conclusion, and advice if there is better than the status's own."""
+def mismatch(root: Mention) -> Conclusion | None:
     if root.kind != Kind.ENVIRONMENT:
         return None
     text = _words(root.passage[:_LINES_OF_ERROR]) or root.text
     for pattern, advice in _SORTS:
         if re.search(pattern, f"{root.name} {text}", re.I):
-            return Conclusion(Finding.VERSIONS, _evidence(_words(root.passage) or text)), advice
+            return Conclusion(Finding.VERSIONS, _evidence(_words(root.passage) or text), advice)
     return None
 
 
-def unloadable(root: Mention) -> tuple[Conclusion, str] | None:
+def unloadable(root: Mention) -> Conclusion | None:
     """A program asks for a library by release, so any other release is as good as none."""
     if root.kind != Kind.ENVIRONMENT or root.level < Level.WARNING or root.library == "driver":
         return None
     if file := _RELEASE_FILE.search(root.text):
-        return Conclusion(Finding.VERSIONS, f"The program needs {file[0]}, which did not load."), (
-            "Another release of it is installed, or none. Install this one and put its folder in "
-            "LD_LIBRARY_PATH (PATH on Windows), or install the program's build for your release."
-        )
+        evidence = f"The program needs {file[0]}, which did not load."
+        return Conclusion(Finding.VERSIONS, evidence, _OTHER_RELEASE)
     if _NOT_LOADED.search(f"{root.name} {_words(root.passage[:_LINES_OF_ERROR])}"):
-        return Conclusion(Finding.VERSIONS, "A library that it needs did not load."), _OTHER_COPY
+        return Conclusion(Finding.VERSIONS, "A library that it needs did not load.", _OTHER_COPY)
     return None
