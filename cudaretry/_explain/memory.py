@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cudaretry._explain.figures import Figure
 
@@ -56,7 +57,7 @@ def _messages(figures: Iterable[Figure]) -> list[list[Figure]]:
 
 
 def _from_message(message: list[Figure]) -> Memory:
-    sizes = {each.name: each.size for each in message if each.name in _SIZES}
+    sizes: dict[str, Any] = {each.name: each.size for each in message if each.name in _SIZES}
     if "needed" in sizes:
         sizes["live"] = max(0, sizes.pop("needed") - sizes["request"])
     if "reserved" in sizes and "live" in sizes:
@@ -71,14 +72,12 @@ def _from_message(message: list[Figure]) -> Memory:
     if own and "own" not in sizes:
         processes.remove(own)
         sizes["own"] = own
-    return dataclasses.replace(
-        Memory(
-            program=message[0].source,
-            processes=tuple(processes),
-            variable=next((each.text for each in message if each.name == "variable"), None),
-            traits=frozenset(each.name for each in message),
-        ),
-        **sizes,  # type: ignore[arg-type]
+    return Memory(
+        program=message[0].source,
+        processes=tuple(processes),
+        variable=next((each.text for each in message if each.name == "variable"), None),
+        traits=frozenset(each.name for each in message),
+        **sizes,
     )
 
 
@@ -105,7 +104,7 @@ def account(figures: Sequence[Figure], line: int) -> Memory:
             return dataclasses.replace(
                 _from_message(message), beside=program, pool=pool, on_windows="windows" in named
             )
-    sizes = {name: each.size for name, each in nearest.items() if name in _SIZES}
+    sizes: dict[str, Any] = {name: each.size for name, each in nearest.items() if name in _SIZES}
     if needs := [each.size for each in figures if (each.source, each.name) == ("xla", "needed")]:
         sizes["needed"] = max(needs)
     if "tensor" in nearest:
@@ -113,5 +112,4 @@ def account(figures: Sequence[Figure], line: int) -> Memory:
     if not sizes.get("limit"):  # cuda_async has none, and prints 0
         sizes.pop("limit", None)
     fraction = float(nearest["fraction"].text) if "fraction" in nearest else None
-    memory = Memory(program=program, fraction=fraction, traits=frozenset(nearest))
-    return dataclasses.replace(memory, **sizes)  # type: ignore[arg-type]
+    return Memory(program=program, fraction=fraction, traits=frozenset(nearest), **sizes)
