@@ -165,10 +165,13 @@ def _with_verdict(verdict: Verdict, otherwise: Explanation) -> Explanation:
 
 
 def _explain_exception(error: BaseException) -> Explanation:
+    from traceback import format_exception_only
+
     from cudaretry._explain import live
 
     chain = live.chain_of(error)
-    from_text = replace(_explain_string("".join(map(live.text_of, chain))), line=None)
+    text = "".join(line for each in chain for line in format_exception_only(each))
+    from_text = replace(_explain_string(text), line=None)
     verdict = live.verdict_on(chain)
     return _with_verdict(verdict, from_text) if verdict else from_text
 

@@ -1,7 +1,5 @@
 """Finds the verdict for an exception object, and the exceptions that led to it."""
 
-import traceback
-
 from cudaretry._core.health import health
 from cudaretry._core.verdict import Verdict
 from cudaretry._retry.diagnosis import carried_verdict, new_verdict
@@ -24,10 +22,6 @@ def chain_of(error: BaseException) -> list[BaseException]:
         if isinstance(each, BaseExceptionGroup):
             pending += each.exceptions
     return found[::-1]
-
-
-def text_of(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error))
 
 
 def verdict_on(chain: list[BaseException]) -> Verdict | None:

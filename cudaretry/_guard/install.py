@@ -15,13 +15,6 @@ def _warn(text: str) -> None:
         logging.getLogger("cudaretry").warning("cudaretry: %s", text)
 
 
-def _answer_other_processes() -> None:
-    try:
-        _native.cooperate()
-    except Error as error:
-        _warn(str(error))
-
-
 def install(
     *,
     reserve: int | str | None = None,
@@ -59,7 +52,10 @@ def install(
         return False
     if guarded is not False:
         return True
-    _answer_other_processes()
+    try:
+        _native.cooperate()  # answers other processes, as the guard would
+    except Error as error:
+        _warn(str(error))
     if _native.setting("spill"):
         _warn("this process cannot spill, since the CUDA driver was loaded before install()")
     _warn(

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import CDLL, byref, c_int, c_void_p
@@ -27,8 +26,7 @@ def check_framework(name: str, allocate: Callable[[int], object], *, real: bool 
     framework_plugins.discover(everything=True)
     faults: list[str] = []
     if name in adapters.REGISTERED:
-        if name not in sys.modules:
-            importlib.import_module(name)
+        importlib.import_module(name)
         try:
             faults.extend(_faults(adapters.REGISTERED[name][0], allocate))
         except _CallError as error:
@@ -49,7 +47,7 @@ class _Caller:
     """Calls a framework's functions on a new thread that has this thread's context."""
 
     def __init__(self, framework: Framework) -> None:
-        self._framework, self._driver = framework, CDLL("libcuda.so.1")
+        self._framework, self._driver = framework, CDLL(loaded.DRIVER)
         self._context, device = c_void_p(), c_int()
         self._driver.cuCtxGetCurrent(byref(self._context))
         if self._driver.cuCtxGetDevice(byref(device)):
