@@ -7,45 +7,58 @@
 #include "base/verdict.h"
 
 /* Words are a few bytes long, and for those a plain loop is quicker than a call into libc. */
-static size_t word_length(const char *word) {
+static size_t word_length(const char *start) {
     size_t length = 0;
-    while (word[length] && word[length] != ' ')
+    while (start[length] && start[length] != ' ')
         length++;
     return length;
 }
 
+/* The value, if the word at `at` is "name=value". */
+static const char *value_in(const char *at, const char *name) {
+    for (; *name; name++, at++)
+        if (*at != *name) return NULL;
+    return *at == '=' ? at + 1 : NULL;
+}
+
 const char *cudaretry_parameter(const char *input, const char *name) {
     for (const char *at = input; name && at && *at; at += *at == ' ') {
-        size_t same = 0;
-        while (name[same] && at[same] == name[same])
-            same++;
-        if (!name[same] && at[same] == '=') return at + same + 1;
+        const char *value = value_in(at, name);
+        if (value) return value;
         at += word_length(at);
     }
     return NULL;
 }
 
-/* Copies the listed parameters that `input` has. Returns how many. */
-static size_t gather(const char *const *names, const char *input, char *out) {
+typedef struct word {
+    const char *start;
+    size_t length;
+} word;
+
+/* Returns how many there are. */
+static size_t split_words(const char *input, word *words) {
     size_t count = 0;
-    for (; names && *names; names++) {
-        const char *value = cudaretry_parameter(input, *names);
-        if (!value) continue;
-        size_t name_length = strlen(*names) + 1;
-        if (count++) *out++ = ' ';
-        out = mempcpy(out, value - name_length, name_length + word_length(value));
+    for (const char *at = input; *at; at += *at == ' ') {
+        size_t length = word_length(at);
+        if (length) words[count++] = (word){at, length};
+        at += length;
     }
-    *out = '\0';
     return count;
 }
 
-static size_t count_words(const char *input) {
-    size_t count = 0;
-    for (const char *at = input; *at; at += *at == ' ') {
-        count += *at != ' ';
-        at += word_length(at);
+/* Copies the listed parameters that are among the words. Returns how many. */
+static size_t gather(const char *const *names, const word *words, size_t count, char *out) {
+    size_t copied = 0;
+    for (; names && *names; names++) {
+        const word *found = words;
+        while (found < words + count && !value_in(found->start, *names))
+            found++;
+        if (found == words + count) continue;
+        if (copied++) *out++ = ' ';
+        out = mempcpy(out, found->start, found->length);
     }
-    return count;
+    *out = '\0';
+    return copied;
 }
 
 __attribute__((noinline)) static cudaretry_result refuse_names(const cudaretry_plugin *spec,
@@ -68,9 +81,11 @@ cudaretry_result parameters_split(const cudaretry_plugin *spec, const char *inpu
     if (strnlen(input, MAX_PARAMETERS_LENGTH + 1) > MAX_PARAMETERS_LENGTH)
         return refuse("%s: the parameters are longer than %d bytes", spec->name,
                       MAX_PARAMETERS_LENGTH);
-    size_t known = gather(spec->key_parameters, input, out->key) +
-                   gather(spec->lease_parameters, input, out->lease);
-    if (known != count_words(input)) return refuse_names(spec, input);
+    word words[(MAX_PARAMETERS_LENGTH + 1) / 2];
+    size_t count = split_words(input, words);
+    size_t known = gather(spec->key_parameters, words, count, out->key) +
+                   gather(spec->lease_parameters, words, count, out->lease);
+    if (known != count) return refuse_names(spec, input);
 
     const char *workspace = cudaretry_parameter(out->lease, "workspace");
     double bytes = 0;

@@ -10,7 +10,7 @@ from tests.gpu.guard.jobs import PROGRAMS, SIDES, Job, Queue, require_success
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(200)]
 
-# Each case's arguments for Python, and whose cache must rescue it.
+# Each case's arguments for Python, and whose cache must rescue it. After a hyphen, the allocator.
 CASES = {
     "gil_held": ([PROGRAMS / "first_cublas.py"], "torch"),
     "mem_pool": ([PROGRAMS / "one_try.py", "mem_pool"], "cupy"),
@@ -18,10 +18,12 @@ CASES = {
     "reduce_overhead": ([PROGRAMS / "one_try.py", "reduce_overhead"], "cupy"),
     "inductor_buffer": ([PROGRAMS / "one_try.py", "inductor_buffer"], "cupy"),
     "storage": ([PROGRAMS / "one_try.py", "storage"], "cupy"),
+    "statistics-expandable": ([PROGRAMS / "one_try.py", "beside_statistics"], "cupy"),
+    "statistics-async": ([PROGRAMS / "one_try.py", "beside_statistics"], "cupy"),
 }
 ONE_COMPILER = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 JOBS = {
-    (case, side): Job(arguments, guard, env=ONE_COMPILER)
+    (case, side): Job(arguments, guard, case.partition("-")[2] or "default", ONE_COMPILER)
     for case, (arguments, _) in CASES.items()
     for side, guard in SIDES.items()
 }
@@ -73,7 +75,7 @@ def check_rescue(case, giver, bare, guarded, figure):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.quick("gil_held", "mem_pool", "storage")
+@pytest.mark.quick("gil_held", "mem_pool", "storage", "statistics-async")
 def test_a_python_program_is_rescued(queue, case, figure):
     bare, guarded = (queue.run((case, side)) for side in SIDES)
     check_rescue(case, CASES[case][1], bare, guarded, figure)

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 import traceback
 
 import cupy
@@ -47,6 +48,21 @@ def storage(nbytes):
     return values
 
 
+def beside_statistics(nbytes):
+    """Another thread keeps asking for the allocator's lock with the GIL held."""
+
+    def watch():
+        while not blocks:
+            torch.cuda.memory_stats()
+            is_watching.set()
+
+    blocks, is_watching = [], threading.Event()
+    threading.Thread(target=watch, daemon=True).start()
+    is_watching.wait()
+    blocks.append(torch_block(nbytes))
+    return blocks
+
+
 def cupy_without_pool(nbytes):
     cupy.cuda.set_allocator(None)
     return cupy.cuda.alloc(nbytes)
@@ -67,7 +83,9 @@ def main():
     except (torch.cuda.OutOfMemoryError, MemoryError, cupy.cuda.runtime.CUDARuntimeError) as error:
         traceback.print_exc(limit=-4)
         finish(passed=False, error=first_line(error))
-    largest = max(torch.cuda.memory_snapshot(), key=lambda each: each["total_size"], default={})
+    has_segments = torch.cuda.get_allocator_backend() == "native"
+    segments = torch.cuda.memory_snapshot() if has_segments else []
+    largest = max(segments, key=lambda each: each["total_size"], default={})
     finish(passed=result is not None, in_private_pool=any(largest.get("segment_pool_id", ())))
 
 
