@@ -4,7 +4,6 @@
 
 #include "blocks.h"
 #include "output.h"
-#include "segments.h"
 
 typedef enum use { LEGACY_IPC, RDMA, SHARED_PAGE, USE_COUNT } use;
 
@@ -50,55 +49,12 @@ int serve_set_attribute(int (*real)(const void *, int, uint64_t), const void *va
     return real(value, attribute, address);
 }
 
+int refuse_host_page(void) {
+    return explain(SHARED_PAGE);
+}
+
 int serve_get_range_handle(int (*real)(void *, uint64_t, size_t, int, uint64_t), void *out,
                            uint64_t address, size_t bytes, int type, uint64_t flags) {
     if (owner_of(address, NULL) == GUARD) return explain(RDMA);
-    return fix_range_on_gpu(address, bytes) ? real(out, address, bytes, type, flags)
-                                            : explain(SHARED_PAGE);
-}
-
-int serve_export(int (*real)(void *, uint64_t, int, uint64_t), void *out, uint64_t handle, int type,
-                 uint64_t flags) {
-    return fix_handle_on_gpu(&handle) ? real(out, handle, type, flags) : explain(SHARED_PAGE);
-}
-
-int serve_bind_page(int (*real)(uint64_t, size_t, uint64_t, size_t, size_t, uint64_t),
-                    uint64_t group, size_t at, uint64_t handle, size_t offset, size_t bytes,
-                    uint64_t flags) {
-    return fix_handle_on_gpu(&handle) ? real(group, at, handle, offset, bytes, flags)
-                                      : explain(SHARED_PAGE);
-}
-
-int serve_bind_page_on(int (*real)(uint64_t, int, size_t, uint64_t, size_t, size_t, uint64_t),
-                       uint64_t group, int device, size_t at, uint64_t handle, size_t offset,
-                       size_t bytes, uint64_t flags) {
-    return fix_handle_on_gpu(&handle) ? real(group, device, at, handle, offset, bytes, flags)
-                                      : explain(SHARED_PAGE);
-}
-
-int serve_bind_range(int (*real)(uint64_t, size_t, uint64_t, size_t, uint64_t), uint64_t group,
-                     size_t at, uint64_t address, size_t bytes, uint64_t flags) {
-    return fix_range_on_gpu(address, bytes) ? real(group, at, address, bytes, flags)
-                                            : explain(SHARED_PAGE);
-}
-
-int serve_bind_range_on(int (*real)(uint64_t, int, size_t, uint64_t, size_t, uint64_t),
-                        uint64_t group, int device, size_t at, uint64_t address, size_t bytes,
-                        uint64_t flags) {
-    return fix_range_on_gpu(address, bytes) ? real(group, device, at, address, bytes, flags)
-                                            : explain(SHARED_PAGE);
-}
-
-int serve_endpoint_page(int (*real)(unsigned, int, size_t, uint64_t, size_t, size_t, uint64_t),
-                        unsigned id, int device, size_t at, uint64_t handle, size_t offset,
-                        size_t bytes, uint64_t flags) {
-    return fix_handle_on_gpu(&handle) ? real(id, device, at, handle, offset, bytes, flags)
-                                      : explain(SHARED_PAGE);
-}
-
-int serve_endpoint_range(int (*real)(unsigned, int, size_t, uint64_t, size_t, uint64_t),
-                         unsigned id, int device, size_t at, uint64_t address, size_t bytes,
-                         uint64_t flags) {
-    return fix_range_on_gpu(address, bytes) ? real(id, device, at, address, bytes, flags)
-                                            : explain(SHARED_PAGE);
+    return SHARE_RANGE(real, out, address, bytes, type, flags);
 }
