@@ -7,6 +7,16 @@
  * which the call must fail. A thread that is inside, or that closed the gate, never waits. */
 int gate_enter(void);
 void gate_leave(void);
+/* Makes a driver call inside the gate, and gives its status or gate_enter's. */
+#define INSIDE_GATE(call)                                                                          \
+    __extension__({                                                                                \
+        int gated_status = gate_enter();                                                           \
+        if (!gated_status) {                                                                       \
+            gated_status = (call);                                                                 \
+            gate_leave();                                                                          \
+        }                                                                                          \
+        gated_status;                                                                              \
+    })
 
 /* Closes the gate, and waits for the calls that are past it. If they have not all returned by the
  * deadline, the gate opens again and the result is false. One thread at a time may call it. */

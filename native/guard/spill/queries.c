@@ -64,21 +64,14 @@ int serve_get_attribute(int (*real)(void *, int, uint64_t), void *out, int attri
     facts known = facts_of(address);
     if (!known.is_ours) return real(out, attribute, address);
     if (answer(&known, attribute, out)) return attribute == HOST_POINTER ? CU_INVALID_VALUE : 0;
-    int status = gate_enter();
-    if (status) return status;
-    status = real(out, attribute, address);
-    gate_leave();
-    return status;
+    return INSIDE_GATE(real(out, attribute, address));
 }
 
 int serve_get_attributes(int (*real)(unsigned, const int *, void **, uint64_t), unsigned count,
                          const int *attributes, void **out, uint64_t address) {
     facts known = facts_of(address);
     if (!known.is_ours) return real(count, attributes, out, address);
-    int status = gate_enter();
-    if (status) return status;
-    status = real(count, attributes, out, address);
-    gate_leave();
+    int status = INSIDE_GATE(real(count, attributes, out, address));
     for (unsigned i = 0; !status && i < count; i++)
         answer(&known, attributes[i], out[i]);
     return status;
@@ -87,14 +80,8 @@ int serve_get_attributes(int (*real)(unsigned, const int *, void **, uint64_t), 
 int serve_get_range(int (*real)(uint64_t *, size_t *, uint64_t), uint64_t *base, size_t *bytes,
                     uint64_t address) {
     facts known = facts_of(address);
-    if (known.is_block) {
-        answer(&known, RANGE_START, base);
-        answer(&known, RANGE_SIZE, bytes);
-        return 0;
-    }
-    int status = gate_enter();
-    if (status) return status;
-    status = real(base, bytes, address);
-    gate_leave();
-    return status;
+    if (!known.is_block) return INSIDE_GATE(real(base, bytes, address));
+    answer(&known, RANGE_START, base);
+    answer(&known, RANGE_SIZE, bytes);
+    return 0;
 }

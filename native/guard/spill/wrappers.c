@@ -17,28 +17,18 @@ static int serve_detach(int (*real)(void *), void *context) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): parameter and argument lists
-#define WRAPPER(function, parameters, arguments)                                                   \
+#define WRAPPER(function, parameters, arguments, when_spilling)                                    \
     EXPORT int function parameters;                                                                \
     static export function##_export = {#function, (void *)function, NULL};                         \
     int function parameters {                                                                      \
         int(*real) parameters = (int(*) parameters)real_of(&function##_export);                    \
         if (!real) return CU_NOT_SUPPORTED;                                                        \
-        return spill_is_on() ? function##_spilling(real, UNWRAP arguments) : real arguments;       \
+        return spill_is_on() ? (when_spilling) : real arguments;                                   \
     }
 #define SERVED(function, parameters, arguments, substitute)                                        \
-    static int function##_spilling(int(*real) parameters, UNWRAP parameters) {                     \
-        return substitute(real, UNWRAP arguments);                                                 \
-    }                                                                                              \
-    WRAPPER(function, parameters, arguments)
+    WRAPPER(function, parameters, arguments, substitute(real, UNWRAP arguments))
 #define GATED_ROW(function, parameters, arguments)                                                 \
-    static int function##_spilling(int(*real) parameters, UNWRAP parameters) {                     \
-        int status = gate_enter();                                                                 \
-        if (status) return status;                                                                 \
-        status = real arguments;                                                                   \
-        gate_leave();                                                                              \
-        return status;                                                                             \
-    }                                                                                              \
-    WRAPPER(function, parameters, arguments)
+    WRAPPER(function, parameters, arguments, INSIDE_GATE(real arguments))
 #include "calls.def"
 #undef SERVED
 #undef GATED_ROW
