@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "callers.h"
-#include "real.h"
+#include "driver.h"
 
 /* The driver serves smaller requests from memory that it already has, in less time than it takes
  * to read the stack. */
@@ -81,9 +81,9 @@ void allocation_made(const call *made) {
     allocation model = {.key = *made->allocated, .is_page = made->page, .bytes = made->bytes};
     if (made->page) model.device = made->page->location_id;
     if (made->page ? made->page->location_type != CU_LOCATION_DEVICE
-                   : REAL(cuCtxGetDevice, (int *))(&model.device))
+                   : cu.CtxGetDevice(&model.device))
         return;
-    if (!made->page) REAL(cuCtxGetCurrent, (void **))(&model.context);
+    if (!made->page) cu.CtxGetCurrent(&model.context);
     /* Drop an old entry with this key, as one that cuMemFreeAsync has freed. */
     allocation_ends(model.key, model.is_page);
     allocation *record = malloc(sizeof *record);

@@ -5,9 +5,7 @@
 
 #include "allocations.h"
 #include "captures.h"
-#include "real.h"
-
-#define MAX_DEVICES 64
+#include "driver.h"
 
 typedef struct capture {
     uint64_t number;
@@ -29,7 +27,7 @@ static void *stream_of(const call *made) {
 
 int capture_status(const call *made) {
     int state = CU_CAPTURE_NONE;
-    int status = REAL(cuStreamIsCapturing, (void *, int *))(stream_of(made), &state);
+    int status = cu.StreamIsCapturing(stream_of(made), &state);
     return status ? CU_CAPTURE_NONE : state;
 }
 
@@ -42,7 +40,7 @@ static capture identify(const call *made) {
     capture which = {.stream = stream_of(made)};
     if (which.stream == PER_THREAD_STREAM) {
         which.thread = &this_thread;
-        REAL(cuCtxGetCurrent, (void **))(&which.context);
+        cu.CtxGetCurrent(&which.context);
     }
     return which;
 }
@@ -97,7 +95,7 @@ void after_capture_begin(const call *made, int status) {
     if (open->thread)
         pthread_setspecific(thread_key, open->thread);
     else
-        REAL(cuStreamGetCtx, (void *, void **))(open->stream, &open->context);
+        cu.StreamGetCtx(open->stream, &open->context);
     pthread_mutex_lock(&mutex);
     open->number = ++captures_begun;
     open->next = captures;
@@ -114,10 +112,6 @@ void after_capture_end(const call *made, int status, uint64_t newest) {
     if (!status || capture_status(made) == CU_CAPTURE_NONE) end_all(&pattern);
 }
 
-static bool is_device(int device) {
-    return device >= 0 && device < MAX_DEVICES;
-}
-
 bool primary_retained(int device, void *context) {
     return !is_device(device) || atomic_exchange(&primaries[device], context) != context;
 }
@@ -125,14 +119,12 @@ bool primary_retained(int device, void *context) {
 static bool primary_is_active(int device) {
     unsigned flags = 0;
     int active = 0;
-    return REAL(cuDevicePrimaryCtxGetState, (int, unsigned *, int *))(device, &flags, &active) ||
-           active;
+    return cu.DevicePrimaryCtxGetState(device, &flags, &active) || active;
 }
 
 void *context_of_green(void *green) {
-    int (*convert)(void **, void *) = REAL(cuCtxFromGreenCtx, (void **, void *));
     void *context = NULL;
-    return convert && !convert(&context, green) ? context : NULL;
+    return cu.CtxFromGreenCtx && !cu.CtxFromGreenCtx(&context, green) ? context : NULL;
 }
 
 void after_context_end(const call *made, uint64_t newest) {

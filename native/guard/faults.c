@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "driver.h"
 #include "faults.h"
-#include "real.h"
 
 static atomic_bool reported;
 static _Atomic(void *) first_context;
@@ -28,15 +28,14 @@ void watch_status(const call *made, int status) {
 static void look_at_exit(void) {
     void *context = NULL;
     unsigned long long id = 0;
-    if (atomic_load(&watching_pid) != getpid() || !real_symbol("cuCtxGetId") ||
-        REAL(cuCtxGetCurrent, (void **))(&context))
+    if (atomic_load(&watching_pid) != getpid() || !cu.CtxGetId || cu.CtxGetCurrent(&context))
         return;
     /* The driver reports a fault only of the current context. */
     void *primary = context ? NULL : atomic_load(&first_context);
-    int status = primary ? REAL(cuCtxPushCurrent_v2, (void *))(primary) : 0;
+    int status = primary ? cu.CtxPushCurrent(primary) : 0;
     if (!status) {
-        status = REAL(cuCtxGetId, (void *, void *))(NULL, &id);
-        if (primary) REAL(cuCtxPopCurrent_v2, (void **))(&primary);
+        status = cu.CtxGetId(NULL, &id);
+        if (primary) cu.CtxPopCurrent(&primary);
     }
     if (status) watch_status(&(call){.name = "cuCtxGetId"}, status);
 }

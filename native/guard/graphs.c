@@ -3,9 +3,8 @@
 #include <search.h>
 
 #include "callers.h"
-#include "cudaretry.h"
+#include "driver.h"
 #include "graphs.h"
-#include "real.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void *graphs; /* a tree of graphs and executables */
@@ -16,9 +15,8 @@ static int compare(const void *one, const void *other) {
 
 /* An executable never gains a node. torch.compile keeps an empty one, to hold on to its pool. */
 static bool is_empty(void *source) {
-    int (*get_nodes)(void *, void *, size_t *) = REAL(cuGraphGetNodes, (void *, void *, size_t *));
     size_t count = 0;
-    return source && get_nodes && !get_nodes(source, NULL, &count) && !count;
+    return source && cu.GraphGetNodes && !cu.GraphGetNodes(source, NULL, &count) && !count;
 }
 
 /* XLA makes dozens of graphs in each step. Reading the stack for each would slow the step by a

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "driver.h"
 #include "framework.h"
 #include "real.h"
 
@@ -58,8 +59,7 @@ cuda_library *library_of_file(const char *file) {
 
 static bool is_notable(size_t bytes, int device) {
     size_t total = 0;
-    return !REAL(cuDeviceTotalMem_v2, (size_t *, int))(&total, device) &&
-           bytes >= total / 100 * NOTABLE_PERCENT;
+    return !cu.DeviceTotalMem(&total, device) && bytes >= total / 100 * NOTABLE_PERCENT;
 }
 
 /* A handle may make several allocations, but each by its own path. So the group that holds the most

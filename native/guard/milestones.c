@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "driver.h"
 #include "log.h"
 #include "real.h"
 #include "threads.h"
@@ -16,7 +17,7 @@ extern void *__dso_handle;
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 
 static atomic_bool wants_gpu, has_logged_exit, is_unloading;
-static _Atomic uint64_t attached; /* a bit for each device */
+static _Atomic device_set attached;
 static _Atomic cudaretry_kind fatal_kind;
 static pid_t own_pid; /* a child of vfork, which shares all of this, has another */
 
@@ -52,7 +53,7 @@ void milestones_before_context(void) {
 }
 
 void milestones_context_made(int device) {
-    uint64_t bit = device >= 0 && device < 64 ? (uint64_t)1 << device : 0;
+    device_set bit = is_device(device) ? only_device(device) : 0;
     if (!bit || (atomic_fetch_or(&attached, bit) & bit)) return;
     log_record(&(cudaretry_record){.size = sizeof(cudaretry_record),
                                    .milestone = CUDARETRY_MILESTONE_ATTACHED,

@@ -45,11 +45,6 @@ void *real_symbol(const char *name) {
     return address;
 }
 
-void *real_symbol_once(const char *name, _Atomic(void *) *known) {
-    if (!*known) *known = real_symbol(name);
-    return *known;
-}
-
 void pin_guard(void) {
     Dl_info self;
     if (atomic_exchange(&pinned, true) || !dladdr(&pinned, &self)) return;

@@ -5,16 +5,6 @@
 
 /* A function of the real driver, or NULL. */
 void *real_symbol(const char *name);
-/* The same, but it looks only until `known` has the answer. */
-void *real_symbol_once(const char *name, _Atomic(void *) *known);
-/* For the guard's own calls. Each place looks its function up once, since some are on hot paths. */
-// NOLINTBEGIN(bugprone-macro-parentheses): a parameter list
-#define REAL(name, parameters)                                                                     \
-    ((int(*) parameters) __extension__({                                                           \
-        static _Atomic(void *) known;                                                              \
-        real_symbol_once(#name, &known);                                                           \
-    }))
-// NOLINTEND(bugprone-macro-parentheses)
 
 /* Keeps the guard loaded for ever. Until then, closing the driver unloads the guard too, so a
  * program can try another driver. It is called at the first context, when the guard starts to have

@@ -1,11 +1,11 @@
 /* Memory held back from frameworks that take nearly everything, for a library call that needs it.
  */
 #include "reserve.h"
+#include "driver.h"
 #include "output.h"
 #include "real.h"
 #include "sizes.h"
 
-#define MAX_DEVICES 64
 /* Up to this size, a call's `needed_bytes` may be only an estimate. */
 #define LARGEST_ESTIMATE ((uint64_t)256 << 20)
 
@@ -24,26 +24,21 @@ static bool change(struct reserve *reserve, int from, int to) {
 
 static bool outlived_its_context(const struct reserve *reserve) {
     unsigned long long id = 0;
-    return REAL(cuCtxGetId, (void *, void *))(reserve->context, &id) || id != reserve->context_id;
+    return cu.CtxGetId(reserve->context, &id) || id != reserve->context_id;
 }
 
 static int allocate(struct reserve *reserve) {
-    int mode = 2; /* relaxed, so that other threads' captures stay valid */
-    int status = REAL(cuCtxPushCurrent_v2, (void *))(reserve->context);
-    if (status) return status;
-    REAL(cuThreadExchangeStreamCaptureMode, (int *))(&mode);
-    status = REAL(cuCtxGetId, (void *, void *))(reserve->context, &reserve->context_id);
-    if (!status) status = REAL(cuMemAlloc_v2, (void **, size_t))(&reserve->address, reserve->bytes);
-    REAL(cuThreadExchangeStreamCaptureMode, (int *))(&mode);
-    void *popped = NULL;
-    REAL(cuCtxPopCurrent_v2, (void **))(&popped);
+    scope entered = scope_enter(reserve->context);
+    int status = entered.status;
+    if (!status) status = cu.CtxGetId(reserve->context, &reserve->context_id);
+    if (!status) status = cu.MemAlloc(&reserve->address, reserve->bytes);
+    scope_leave(&entered);
     return status;
 }
 
 void reserve_take(int device, void *context) {
     double bytes = 0;
-    if (cudaretry_setting("reserve", &bytes) || bytes <= 0 || device < 0 || device >= MAX_DEVICES ||
-        !real_symbol("cuCtxGetId"))
+    if (cudaretry_setting("reserve", &bytes) || bytes <= 0 || !is_device(device) || !cu.CtxGetId)
         return;
     struct reserve *reserve = &reserves[device];
     if (change(reserve, HELD, BUSY)) {
@@ -64,11 +59,8 @@ void reserve_take(int device, void *context) {
 
 /* The reserve is released only once, so keep it if the request would not fit even then. */
 static bool would_be_wasted(const struct reserve *reserve, uint64_t needed) {
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    return needed > LARGEST_ESTIMATE &&
-           !REAL(cuMemGetInfo_v2, (size_t *, size_t *))(&free_bytes, &total_bytes) &&
-           needed > free_bytes + reserve->bytes;
+    int64_t free_bytes = needed > LARGEST_ESTIMATE ? free_memory() : -1;
+    return free_bytes >= 0 && needed > (uint64_t)free_bytes + reserve->bytes;
 }
 
 static cudaretry_result release(void *data, cudaretry_need *need) {
@@ -84,7 +76,7 @@ static cudaretry_result release(void *data, cudaretry_need *need) {
         atomic_store(&reserve->state, HELD);
         return CUDARETRY_OK;
     }
-    if (!outlived_its_context(reserve) && !REAL(cuMemFree_v2, (void *))(reserve->address))
+    if (!outlived_its_context(reserve) && !cu.MemFree(reserve->address))
         need->bytes = (int64_t)reserve->bytes;
     atomic_store(&reserve->state, SPENT);
     return CUDARETRY_OK;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "clock.h"
-#include "real.h"
+#include "driver.h"
 
 typedef struct exit_job {
     void (*work)(int status);
@@ -33,7 +33,7 @@ bool start_thread(void *(*run)(void *), void *argument) {
 
 static void *run_job(void *argument) {
     exit_job *job = argument;
-    if (job->context) REAL(cuCtxSetCurrent, (void *))(job->context);
+    if (job->context) cu.CtxSetCurrent(job->context);
     job->work(job->status);
     free(job);
     return NULL;
@@ -43,8 +43,7 @@ void run_at_exit(void (*work)(int status), int status) {
     exit_job *job = malloc(sizeof *job);
     if (!job) return;
     *job = (exit_job){.work = work, .status = status};
-    int (*get_context)(void **) = REAL(cuCtxGetCurrent, (void **));
-    if (!get_context || get_context(&job->context)) job->context = NULL;
+    if (!cu.CtxGetCurrent || cu.CtxGetCurrent(&job->context)) job->context = NULL;
     double timeout = 0;
     (void)cudaretry_setting("reclaim_timeout", &timeout);
     /* A verdict may wait that long for another process, and again for an allocator. */

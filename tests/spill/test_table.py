@@ -105,6 +105,6 @@ def test_each_row_matches_the_header_in_every_version(cc, header, declared, spil
         SAME(offsetof(access_rule, flags), offsetof(CUmemAccessDesc, flags))
         """
     )
-    headers = "-include", "stddef.h", "-include", header, "-include", GUARD / "spill" / "driver.h"
+    headers = "-include", "stddef.h", "-include", header, "-include", GUARD / "driver.h"
     folders = "-I", GUARD, "-I", GUARD.parent / "include"
     cc("-fsyntax-only", "-D__CUDA_API_VERSION_INTERNAL", *headers, *folders, source)

@@ -5,7 +5,6 @@
 #include "blocks.h"
 #include "callers.h"
 #include "homing.h"
-#include "real.h"
 
 /* The driver packs smaller allocations together, which pages of their own could not match. */
 #define SMALLEST_BLOCK (2 * MIB)
@@ -61,9 +60,6 @@ int serve_alloc_pitch(int (*real)(void *, void *, size_t, size_t, unsigned), voi
 
 /* The block is usable at once, which is all that stream order asks. */
 static int allocate_for_pool(void *out, size_t bytes, void *pool, void *stream) {
-    int (*get_pool)(void **, int) = REAL(cuDeviceGetMemPool, (void **, int));
-    int (*get_access)(int *, void *, memory_location *) =
-        REAL(cuMemPoolGetAccess, (int *, void *, memory_location *));
     void *handle = NULL;
     context owner;
     if (cu.StreamGetCtx(stream, &handle) || !context_owning(handle, &owner) ||
@@ -72,13 +68,17 @@ static int allocate_for_pool(void *out, size_t bytes, void *pool, void *stream) 
     block_request request = {.bytes = bytes, .owner = &owner, .from_pool = true};
     int count = 0;
     int flags = 0;
-    if (get_access && (pool || (get_pool && !get_pool(&pool, owner.device)))) {
+    if (cu.MemPoolGetAccess &&
+        (pool || (cu.DeviceGetMemPool && !cu.DeviceGetMemPool(&pool, owner.device)))) {
         /* The CPU may use a host pool's memory, and could not use a block. */
-        if (!get_access(&flags, pool, &(memory_location){CU_LOCATION_HOST_NUMA, 0}) && flags)
+        if (!cu.MemPoolGetAccess(&flags, pool, &(memory_location){CU_LOCATION_HOST_NUMA, 0}) &&
+            flags)
             return CU_OUT_OF_MEMORY;
         cu.DeviceGetCount(&count);
-        for (int device = 0; device < count && device < MOST_DEVICES; device++)
-            if (!get_access(&flags, pool, &(memory_location){CU_LOCATION_DEVICE, device}) && flags)
+        for (int device = 0; device < count && device < MAX_DEVICES; device++)
+            if (!cu.MemPoolGetAccess(&flags, pool,
+                                     &(memory_location){CU_LOCATION_DEVICE, device}) &&
+                flags)
                 request.pool_users |= only_device(device);
     }
     scope entered = scope_enter(handle);
@@ -151,6 +151,6 @@ int serve_enable_peer(int (*real)(void *, unsigned), void *peer, unsigned flags)
     if (status || !context_owning(peer, &owner)) return status;
     status = cu.CtxGetDevice(&device);
     if (!status) status = blocks_share(owner.handle, device);
-    if (status) REAL(cuCtxDisablePeerAccess, (void *))(peer);
+    if (status) cu.CtxDisablePeerAccess(peer);
     return status;
 }

@@ -21,7 +21,7 @@ static atomic_int waiting_for_hold;
 static atomic_bool is_exiting;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static entry *contexts; /* changed only under both locks */
-static atomic_size_t granularities[MOST_DEVICES];
+static atomic_size_t granularities[MAX_DEVICES];
 static device_set devices_tried;
 static _Atomic device_set devices_in_use;
 
@@ -97,7 +97,7 @@ static void try_device(int device) {
 }
 
 size_t page_granularity(int device) {
-    return device >= 0 && device < MOST_DEVICES ? granularities[device] : 0;
+    return is_device(device) ? granularities[device] : 0;
 }
 
 /* The context must be current. */
@@ -119,7 +119,7 @@ static entry *find(const void *handle) {
 
 bool context_add(void *handle, int device, bool primary) {
     if (find(handle)) return true;
-    entry *added = device >= 0 && device < MOST_DEVICES ? malloc(sizeof *added) : NULL;
+    entry *added = is_device(device) ? malloc(sizeof *added) : NULL;
     if (!added) return false;
     *added = (entry){{.handle = handle, .device = device, .primary = primary}, contexts};
     scope entered = scope_enter(handle);

@@ -47,7 +47,7 @@ static int device_holding(uint64_t address) {
     if (cu.PointerGetAttribute(&type, MEMORY_TYPE, address) || type != DEVICE_MEMORY) return -1;
     cu.PointerGetAttribute(&is_managed, IS_MANAGED, address);
     cu.PointerGetAttribute(&device, DEVICE_ORDINAL, address);
-    return is_managed || device >= MOST_DEVICES ? -1 : device;
+    return is_managed || device >= MAX_DEVICES ? -1 : device;
 }
 
 static void *any_context_on(int device) {

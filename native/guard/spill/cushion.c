@@ -5,7 +5,7 @@
 
 #define CUSHION_BYTES (4 * MIB)
 
-static _Atomic uint64_t handles[MOST_DEVICES];
+static _Atomic uint64_t handles[MAX_DEVICES];
 
 void cushion_take(int device) {
     allocation_properties properties = plain_properties(device);

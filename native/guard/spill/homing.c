@@ -51,7 +51,7 @@ typedef struct watch {
 
 atomic_bool has_worked;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static watch watches[MOST_DEVICES];
+static watch watches[MAX_DEVICES];
 static device_set watched;
 static bool is_running, is_wanted;
 
@@ -235,7 +235,7 @@ static void *run(void *unused) {
         pthread_mutex_unlock(&mutex);
         blocks_release_pending(false);
         goes_on = blocks_are_pending();
-        for (int device = 0; device < MOST_DEVICES; device++) {
+        for (int device = 0; device < MAX_DEVICES; device++) {
             if (!(devices & only_device(device))) continue;
             if (!movable_bytes(device, true)) {
                 note_all_home(device);

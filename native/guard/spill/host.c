@@ -1,7 +1,7 @@
 /* The account of host RAM, between a page's creation or release and the library's knowing of it. */
 #include "host.h"
 
-static atomic_size_t claimed_bytes, released_bytes[MOST_DEVICES];
+static atomic_size_t claimed_bytes, released_bytes[MAX_DEVICES];
 
 size_t host_claim(size_t least, size_t most) {
     for (;;) {
@@ -26,7 +26,7 @@ void host_released(int device, size_t bytes) {
 }
 
 void host_report(void) {
-    for (int device = 0; device < MOST_DEVICES; device++) {
+    for (int device = 0; device < MAX_DEVICES; device++) {
         size_t bytes = released_bytes[device] ? atomic_exchange(&released_bytes[device], 0) : 0;
         if (bytes) cudaretry_observe_spill(device, -(int64_t)bytes);
     }
@@ -34,6 +34,6 @@ void host_report(void) {
 
 void host_reset_after_fork(void) {
     claimed_bytes = 0;
-    for (int device = 0; device < MOST_DEVICES; device++)
+    for (int device = 0; device < MAX_DEVICES; device++)
         released_bytes[device] = 0;
 }

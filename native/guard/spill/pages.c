@@ -39,9 +39,9 @@ void page_release(const page *which) {
 }
 
 int grant_access(uint64_t address, size_t bytes, page_access access) {
-    access_rule rules[MOST_DEVICES];
+    access_rule rules[MAX_DEVICES];
     size_t count = 0;
-    for (int device = 0; device < MOST_DEVICES; device++)
+    for (int device = 0; device < MAX_DEVICES; device++)
         if (access.readers & only_device(device))
             rules[count++] =
                 (access_rule){{CU_LOCATION_DEVICE, device},

@@ -41,7 +41,7 @@ static size_t shortfall_of(uint64_t needed) {
 static struct growth {
     _Atomic double last_at;
     atomic_size_t moved;
-} growths[MOST_DEVICES];
+} growths[MAX_DEVICES];
 
 static size_t ahead_of_need(struct growth *run) {
     if (now() > run->last_at + SAME_GROWTH) run->moved = 0;

@@ -140,7 +140,7 @@ int serve_unmap(int (*real)(uint64_t, size_t), uint64_t address, size_t bytes) {
 
 static void apply(page *mapped, const access_rule *rule) {
     int device = rule->location.id;
-    if (rule->location.type != CU_LOCATION_DEVICE || device < 0 || device >= MOST_DEVICES) {
+    if (rule->location.type != CU_LOCATION_DEVICE || !is_device(device)) {
         mapped->stays = true;
         return;
     }

@@ -19,7 +19,7 @@ atomic_bool spill_switch;
 static void read_setting(void) {
     double cap = 0;
     if (cudaretry_setting("spill", &cap) || cap <= 0) return;
-    const char *missing = driver_load();
+    const char *missing = missing_spill_function();
     if (missing) {
         say("--spill is off: this driver has no %s, and spilling takes CUDA 12.2 or later",
             missing);

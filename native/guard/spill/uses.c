@@ -51,11 +51,11 @@ static void count_words(const launch *made, const char *words, size_t bytes) {
 static void count_values(const launch *made, void *kernel, void *const *values) {
     size_t offset = 0;
     size_t bytes = 0;
-    if (!cu.KernelGetParamInfo || !cu.FuncGetParamInfo) {
+    if (!cu.KernelGetParamInfo || !cu.FuncGetParamInfo) { /* before CUDA 12.4 */
         incomplete = ALL_DEVICES;
         return;
     }
-    parameter_query *query = cu.KernelGetParamInfo;
+    int (*query)(void *, size_t, size_t *, size_t *) = cu.KernelGetParamInfo;
     if (query(kernel, 0, &offset, &bytes)) query = cu.FuncGetParamInfo;
     for (size_t i = 0; !query(kernel, i, &offset, &bytes); i++)
         count_words(made, values[i], bytes);

@@ -1,14 +1,18 @@
-/* The real driver's functions that spilling uses. They are found once, because dlsym takes a lock
- * that a thread held at the gate may own. */
+/* The real driver's functions that the guard calls itself. They are found as it loads, because
+ * dlsym takes a lock that a thread held at the gate may own. */
 #pragma once
 
 #include "call.h"
 
 #define MIB ((size_t)1 << 20)
-#define MOST_DEVICES 64
+#define MAX_DEVICES 64
 
 enum { CU_INVALID_VALUE = 1, CU_MAP_FAILED = 205 };
 enum { CU_PINNED = 1, CU_LOCATION_HOST_NUMA = 3, CU_READ = 1, CU_READ_WRITE = 3 };
+
+static inline bool is_device(int device) {
+    return device >= 0 && device < MAX_DEVICES;
+}
 
 /* A bit for each GPU. */
 typedef uint64_t device_set;
@@ -32,8 +36,10 @@ typedef struct access_rule {
     int flags;
 } access_rule;
 
+/* Each row gives a name, the suffix of its symbol, and its parameters. One that the driver lacks is
+ * NULL. Spilling is off unless the driver has all of the first list. */
 // clang-format off
-#define DRIVER_FUNCTIONS(F)                                                                        \
+#define SPILL_FUNCTIONS(F)                                                                         \
     F(CtxGetCurrent, , (void **))                                                                  \
     F(CtxGetDevice, , (int *))                                                                     \
     F(CtxGetId, , (void *, unsigned long long *))                                                  \
@@ -66,19 +72,29 @@ typedef struct access_rule {
     F(StreamIsCapturing, , (void *, int *))                                                        \
     F(StreamSynchronize, , (void *))                                                               \
     F(ThreadExchangeStreamCaptureMode, , (int *))
+#define OTHER_FUNCTIONS(F)                                                                         \
+    F(CtxDisablePeerAccess, , (void *))                                                            \
+    F(CtxFromGreenCtx, , (void **, void *))                                                        \
+    F(CtxSetCurrent, , (void *))                                                                   \
+    F(DeviceGetMemPool, , (void **, int))                                                          \
+    F(DeviceTotalMem, _v2, (size_t *, int))                                                        \
+    F(FuncGetParamInfo, , (void *, size_t, size_t *, size_t *))                                    \
+    F(GraphGetNodes, , (void *, void *, size_t *))                                                 \
+    F(KernelGetParamInfo, , (void *, size_t, size_t *, size_t *))                                  \
+    F(MemAlloc, _v2, (void **, size_t))                                                            \
+    F(MemFree, _v2, (void *))                                                                      \
+    F(MemPoolGetAccess, , (int *, void *, memory_location *))
 // clang-format on
-
-typedef int parameter_query(void *kernel, size_t index, size_t *offset, size_t *bytes);
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a name and a parameter list
 #define AS_FIELD(name, suffix, parameters) int(*name) parameters;
 extern struct driver_table {
-    parameter_query *KernelGetParamInfo, *FuncGetParamInfo; /* NULL before CUDA 12.4 */
-    DRIVER_FUNCTIONS(AS_FIELD)
+    SPILL_FUNCTIONS(AS_FIELD)
+    OTHER_FUNCTIONS(AS_FIELD)
 } cu;
 
-/* Fills the table. Returns the name of a function that the driver lacks, or NULL. */
-const char *driver_load(void);
+/* The name of a function that spilling needs and the driver lacks, or NULL. */
+const char *missing_spill_function(void);
 
 /* Makes a context current, unless it is NULL, and lets this thread's calls leave other threads'
  * captures valid. Call scope_leave whatever the status. */

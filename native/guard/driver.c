@@ -1,18 +1,20 @@
-/* Finds the driver's functions for spilling, and prepares a thread to call them. */
+/* Finds the driver's functions, and prepares a thread to call them. */
 #include "driver.h"
 
 #include "real.h"
 
 struct driver_table cu;
 
-const char *driver_load(void) {
+__attribute__((constructor)) static void set_up(void) {
+#define LOAD(name, suffix, parameters) cu.name = real_symbol("cu" #name #suffix);
+    SPILL_FUNCTIONS(LOAD)
+    OTHER_FUNCTIONS(LOAD)
+}
+
+const char *missing_spill_function(void) {
     const char *missing = NULL;
-#define LOAD(name, suffix, parameters)                                                             \
-    cu.name = real_symbol("cu" #name #suffix);                                                     \
-    missing = cu.name ? missing : "cu" #name;
-    DRIVER_FUNCTIONS(LOAD)
-    cu.KernelGetParamInfo = real_symbol("cuKernelGetParamInfo");
-    cu.FuncGetParamInfo = real_symbol("cuFuncGetParamInfo");
+#define CHECK(name, suffix, parameters) missing = cu.name ? missing : "cu" #name;
+    SPILL_FUNCTIONS(CHECK)
     return missing;
 }
 
