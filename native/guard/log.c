@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "output.h"
-#include "real.h"
 
 /* Writing past `ulimit -f` would kill the program with SIGXFSZ. */
 static bool is_within_size_limit(int file, size_t length) {
@@ -64,8 +63,7 @@ static bool is_supervisors_memfd(const char *path) {
            !strcmp(target, "/memfd:cudaretry-verdicts (deleted)");
 }
 
-void log_verdict(void *data, const cudaretry_verdict *verdict) {
-    (void)data;
+void log_verdict(const cudaretry_verdict *verdict) {
     cudaretry_record record = {.size = sizeof record, .verdict = verdict};
     log_record(&record);
     /* Tell a supervising `cudaretry run` of failures, because a launcher such as torchrun hides
@@ -73,9 +71,4 @@ void log_verdict(void *data, const cudaretry_verdict *verdict) {
     const char *supervisor = getenv("CUDARETRY_SUPERVISOR_FILE");
     if (supervisor && verdict->outcome == CUDARETRY_OUTCOME_FAILED)
         append(supervisor, is_supervisors_memfd(supervisor) ? 0 : O_NOFOLLOW, &record);
-}
-
-__attribute__((constructor)) static void set_up(void) {
-    uint64_t id = 0;
-    if (!cudaretry_on_event(log_verdict, NULL, NULL, &id)) remove_on_unload(id);
 }

@@ -7,5 +7,4 @@
 const char *log_path(void);
 /* Does nothing if there is no such file. */
 void log_record(const cudaretry_record *record);
-/* The listener that logs each verdict. */
-void log_verdict(void *data, const cudaretry_verdict *verdict);
+void log_verdict(const cudaretry_verdict *verdict);

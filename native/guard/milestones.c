@@ -6,7 +6,6 @@
 
 #include "driver.h"
 #include "log.h"
-#include "real.h"
 #include "threads.h"
 
 /* glibc passes the exit status to a handler that is added this way. Unlike one from on_exit, it is
@@ -60,8 +59,7 @@ void milestones_context_made(int device) {
                                    .device = device});
 }
 
-void milestones_note_verdict(void *unused, const cudaretry_verdict *verdict) {
-    (void)unused;
+void milestones_note_verdict(const cudaretry_verdict *verdict) {
     if (verdict->flags & CUDARETRY_FATAL) fatal_kind = verdict->kind;
 }
 
@@ -79,7 +77,5 @@ __attribute__((destructor)) static void note_unloading(void) {
 
 __attribute__((constructor)) static void set_up(void) {
     own_pid = getpid();
-    uint64_t id = 0;
-    if (!cudaretry_on_event(milestones_note_verdict, NULL, NULL, &id)) remove_on_unload(id);
     watch_exit();
 }

@@ -6,7 +6,7 @@
 /* Before a call that makes a context, and after one that has succeeded. */
 void milestones_before_context(void);
 void milestones_context_made(int device);
-/* The listener that notes what the process dies of. */
-void milestones_note_verdict(void *unused, const cudaretry_verdict *verdict);
+/* Notes what the process dies of. */
+void milestones_note_verdict(const cudaretry_verdict *verdict);
 
 void milestones_reset_after_fork(void);

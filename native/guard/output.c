@@ -107,8 +107,7 @@ __attribute__((destructor)) static void say_the_rest(void) {
             rest.last_failure.text[0] ? "; the last: " : "", rest.last_failure.text);
 }
 
-void say_verdict(void *data, const cudaretry_verdict *verdict) {
-    (void)data;
+void say_verdict(const cudaretry_verdict *verdict) {
     static atomic_bool fault_is_explained;
     bool is_fault = verdict->kind == CUDARETRY_KIND_STICKY;
     if (verdict->flags & CUDARETRY_FATAL) {
@@ -131,6 +130,4 @@ void output_reset_after_fork(void) {
 __attribute__((constructor)) static void set_up(void) {
     /* If standard error was closed, descriptor 2 may be one of the program's own files. */
     has_standard_error = !cudaretry_started_without_stderr && fcntl(STDERR_FILENO, F_GETFD) == 0;
-    uint64_t id = 0;
-    if (!cudaretry_on_event(say_verdict, NULL, NULL, &id)) remove_on_unload(id);
 }

@@ -8,8 +8,8 @@
 
 /* One message on standard error, unless the user asked for quiet. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
-/* The listener that prints what the user should see of each verdict. */
-void say_verdict(void *data, const cudaretry_verdict *verdict);
+/* Prints what the user should see of a verdict. */
+void say_verdict(const cudaretry_verdict *verdict);
 
 /* If a pipe's reader has exited, our message must not kill the program with SIGPIPE. */
 bool write_without_sigpipe(int file, const char *line, size_t length);

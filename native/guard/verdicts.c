@@ -1,4 +1,5 @@
-/* Has the verdict given when a program exits with an error after a call that was not rescued. */
+/* Passes each verdict on to the log and the user. It also has the last one given, when a program
+ * exits with an error after a call that was not rescued. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,6 +15,12 @@ static atomic_bool watches_exit;
 static _Thread_local bool may_watch_again;
 static _Atomic pid_t failed_process;
 
+static void pass_on(const cudaretry_verdict *verdict) {
+    log_verdict(verdict);
+    milestones_note_verdict(verdict);
+    say_verdict(verdict);
+}
+
 static void conclude(int status) {
     (void)status;
     cudaretry_ending ending = {.size = sizeof ending,
@@ -21,10 +28,7 @@ static void conclude(int status) {
                                         CUDARETRY_OBSERVED | CUDARETRY_AT_EXIT};
     (void)cudaretry_conclude(&ending);
     const cudaretry_verdict *verdict = cudaretry_last_verdict(); /* this thread is new */
-    if (!(verdict->flags & CUDARETRY_FATAL)) return;
-    log_verdict(NULL, verdict);
-    milestones_note_verdict(NULL, verdict);
-    say_verdict(NULL, verdict);
+    if (verdict->flags & CUDARETRY_FATAL) pass_on(verdict);
 }
 
 static void at_exit(int status, void *unused) {
@@ -35,15 +39,20 @@ static void at_exit(int status, void *unused) {
 }
 
 /* Exit handlers run in reverse. So one that is added at the failure runs before CUDA's own. */
-static void hear(void *unused, const cudaretry_verdict *verdict) {
-    (void)unused;
-    unsigned flags = verdict->flags & (CUDARETRY_INSIDE_DRIVER | CUDARETRY_FATAL);
-    if (verdict->outcome != CUDARETRY_OUTCOME_FAILED || flags != CUDARETRY_INSIDE_DRIVER) return;
+static void watch_exit(void) {
     failed_process = getpid();
     if (atomic_exchange(&watches_exit, true) && !may_watch_again) return;
     may_watch_again = false;
     pin_guard(); /* unlike atexit, on_exit keeps the handler of a library that is unloaded */
     (void)on_exit(at_exit, NULL);
+}
+
+static void hear(void *unused, const cudaretry_verdict *verdict) {
+    (void)unused;
+    unsigned flags = verdict->flags & (CUDARETRY_INSIDE_DRIVER | CUDARETRY_FATAL);
+    if (verdict->outcome == CUDARETRY_OUTCOME_FAILED && flags == CUDARETRY_INSIDE_DRIVER)
+        watch_exit();
+    pass_on(verdict);
 }
 
 __attribute__((constructor)) static void set_up(void) {
