@@ -65,6 +65,12 @@ typedef struct call {
     const page_properties *page;
 } call;
 
+static inline double setting(const char *name) {
+    double value = 0;
+    (void)cudaretry_setting(name, &value);
+    return value;
+}
+
 static inline bool allocates(const call *made) {
     return made->role == ALLOCATES || made->role == ALLOCATES_ONCE || made->role == ALLOCATES_PAGE;
 }

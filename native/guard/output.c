@@ -49,8 +49,7 @@ bool write_without_sigpipe(int file, const char *line, size_t length) {
 }
 
 void say(const char *format, ...) {
-    double quiet = 0;
-    if (!has_standard_error || (!cudaretry_setting("quiet", &quiet) && quiet != 0)) return;
+    if (!has_standard_error || setting("quiet") != 0) return;
     /* If the pipe is full and nobody reads it, drop the message rather than hang the program. */
     if (!poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, READER_WAIT_MS)) return;
     char line[4352] = "cudaretry: ";

@@ -37,9 +37,8 @@ static int allocate(struct reserve *reserve) {
 }
 
 void reserve_take(int device, void *context) {
-    double bytes = 0;
-    if (cudaretry_setting("reserve", &bytes) || bytes <= 0 || !is_device(device) || !cu.CtxGetId)
-        return;
+    double bytes = setting("reserve");
+    if (bytes <= 0 || !is_device(device) || !cu.CtxGetId) return;
     struct reserve *reserve = &reserves[device];
     if (change(reserve, HELD, BUSY)) {
         if (!outlived_its_context(reserve)) {
@@ -84,9 +83,8 @@ static cudaretry_result release(void *data, cudaretry_need *need) {
 
 static cudaretry_result usage(void *data, cudaretry_need *need) {
     (void)data;
-    double bytes = 0;
-    if (atomic_load(&reserves[need->device].state) == HELD && !cudaretry_setting("reserve", &bytes))
-        need->bytes = (int64_t)bytes;
+    if (atomic_load(&reserves[need->device].state) == HELD)
+        need->bytes = (int64_t)setting("reserve");
     return CUDARETRY_OK;
 }
 

@@ -44,8 +44,7 @@ void run_at_exit(void (*work)(int status), int status) {
     if (!job) return;
     *job = (exit_job){.work = work, .status = status};
     if (!cu.CtxGetCurrent || cu.CtxGetCurrent(&job->context)) job->context = NULL;
-    double timeout = 0;
-    (void)cudaretry_setting("reclaim_timeout", &timeout);
+    double timeout = setting("reclaim_timeout");
     /* A verdict may wait that long for another process, and again for an allocator. */
     struct timespec until = to_timespec(clock_seconds(CLOCK_REALTIME) + (2 * timeout) + 1);
     pthread_t thread;

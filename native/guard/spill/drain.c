@@ -85,9 +85,7 @@ bool drain_is_overdue(void) {
 }
 
 double drain_deadline(void) {
-    double timeout = 0;
-    cudaretry_setting("reclaim_timeout", &timeout);
-    return now() + (0.75 * timeout);
+    return now() + (0.75 * setting("reclaim_timeout"));
 }
 
 void drain_reset_after_fork(void) {

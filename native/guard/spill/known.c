@@ -5,7 +5,7 @@
 #include <fnmatch.h>
 #include <stdbool.h>
 
-#include "cudaretry.h"
+#include "call.h"
 #include "obstacles.h"
 
 // clang-format off
@@ -50,7 +50,6 @@ static bool is_harmless(const char *name) {
 
 /* A runtime looks up hundreds of names as it starts, so this is skipped unless it can matter. */
 void note_unwrapped_call(const char *name) {
-    double cap = 0;
-    if (!cudaretry_setting("spill", &cap) && cap > 0 && !is_harmless(name))
+    if (setting("spill") > 0 && !is_harmless(name))
         stop_moving("the program may call %.60s, which the guard does not know", name);
 }

@@ -31,8 +31,7 @@ const char *obstacle_to_moving(void) {
     const framework *unseen = lasting_reason ? NULL : loaded_with_private_calls();
     if (unseen) stop_moving_for(unseen);
     if (lasting_reason) return lasting_reason;
-    double may_drain = 0;
-    if (cudaretry_setting("drain", &may_drain) || may_drain == 0) return "the drain setting is off";
+    if (setting("drain") == 0) return "the drain setting is off";
     if (any_capture_is_open()) return "a graph capture is open";
     return drain_is_overdue() ? "an earlier wait for the GPU has not ended" : NULL;
 }

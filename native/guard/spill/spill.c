@@ -17,8 +17,7 @@
 atomic_bool spill_switch;
 
 static void read_setting(void) {
-    double cap = 0;
-    if (cudaretry_setting("spill", &cap) || cap <= 0) return;
+    if (setting("spill") <= 0) return;
     const char *missing = missing_spill_function();
     if (missing) {
         say("--spill is off: this driver has no %s, and spilling takes CUDA 12.2 or later",
