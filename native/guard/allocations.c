@@ -14,17 +14,19 @@
 
 /* `key` is a block's address or a page's handle. */
 typedef struct allocation {
+    struct allocation *next, *previous; /* first, for insque and remque */
     uint64_t key;
     bool is_page;
     int device;
     size_t bytes;
     void *context; /* which frees it when it ends; a page has none */
     origin from;
-    struct allocation *next_ended;
 } allocation;
 
+/* Each allocation is both in the tree and on the list. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static void *allocations; /* a tree */
+static void *tree;
+static allocation list;
 
 static int compare(const void *one, const void *other) {
     const allocation *left = one;
@@ -39,42 +41,27 @@ static void discard(allocation *ended) {
     free(ended);
 }
 
-void allocation_ends(uint64_t key, bool is_page) {
-    allocation wanted = {.key = key, .is_page = is_page};
-    pthread_mutex_lock(&mutex);
-    allocation *const *node = tfind(&wanted, &allocations, compare);
-    allocation *found = node ? *node : NULL;
-    if (found) tdelete(&wanted, &allocations, compare);
-    pthread_mutex_unlock(&mutex);
-    if (found) discard(found);
+/* Needs the mutex. */
+static void end(allocation *listed) {
+    tdelete(listed, &tree, compare);
+    remque(listed);
+    discard(listed);
 }
 
-/* twalk passes no argument to its visitor. The mutex guards these. */
-static const void *ended_context;
-static allocation *ended_with_context;
-
-static void collect(const void *node, VISIT visit, int depth) {
-    (void)depth;
-    allocation *each = *(allocation *const *)node;
-    if ((visit != postorder && visit != leaf) || each->context != ended_context) return;
-    each->next_ended = ended_with_context;
-    ended_with_context = each;
+void allocation_ends(uint64_t key, bool is_page) {
+    pthread_mutex_lock(&mutex);
+    allocation *const *node = tfind(&(allocation){.key = key, .is_page = is_page}, &tree, compare);
+    if (node) end(*node);
+    pthread_mutex_unlock(&mutex);
 }
 
 void allocations_end_with(const void *context) {
     pthread_mutex_lock(&mutex);
-    ended_context = context;
-    ended_with_context = NULL;
-    twalk(allocations, collect);
-    allocation *ended = ended_with_context;
-    for (const allocation *each = ended; each; each = each->next_ended)
-        tdelete(each, &allocations, compare);
-    pthread_mutex_unlock(&mutex);
-    while (ended) {
-        allocation *next = ended->next_ended;
-        discard(ended);
-        ended = next;
+    for (allocation *each = list.next, *next = NULL; each; each = next) {
+        next = each->next;
+        if (each->context == context) end(each);
     }
+    pthread_mutex_unlock(&mutex);
 }
 
 void allocation_made(const call *made) {
@@ -94,13 +81,14 @@ void allocation_made(const call *made) {
     cudaretry_observe_memory(model.device, (int64_t)model.bytes);
     *record = model;
     pthread_mutex_lock(&mutex);
-    allocation *const *node = tsearch(record, &allocations, compare);
+    allocation *const *node = tsearch(record, &tree, compare);
     bool is_added = node && *node == record;
+    if (is_added) insque(record, &list);
     pthread_mutex_unlock(&mutex);
     if (!is_added) discard(record);
 }
 
 void allocations_reset_after_fork(void) {
     pthread_mutex_init(&mutex, NULL);
-    allocations = NULL;
+    tree = list.next = NULL;
 }
