@@ -6,6 +6,7 @@
 
 #include "base/settings.h"
 #include "base/sized.h"
+#include "cuda/spilled.h"
 
 typedef struct hook {
     node link;
@@ -91,6 +92,13 @@ void hooks_notify(report *out) {
         entry->listener(entry->reclaimer.data, &out->verdict);
         innermost = inside.outer;
     }
+}
+
+void report_publish(report *out) {
+    if (out->verdict.device >= 0 && out->verdict.device < MAX_DEVICES)
+        out->verdict.host_bytes = spilled_bytes(out->verdict.device);
+    if (!(out->verdict.flags & CUDARETRY_AT_EXIT)) hooks_notify(out);
+    report_keep(out); /* last, because a listener may leave verdicts of its own */
 }
 
 static cudaretry_result add(const hook *model, uint64_t *id) {

@@ -13,7 +13,7 @@
 #include "cuda/nvml.h"
 #include "cuda/spilled.h"
 #include "diagnose/wording.h"
-#include "events/publish.h"
+#include "events/hooks.h"
 #include "peers/figures.h"
 #include "peers/idleness.h"
 #include "peers/loans.h"

@@ -4,7 +4,7 @@
 #include "cuda/capture.h"
 #include "cuda/device.h"
 #include "diagnose/wording.h"
-#include "events/publish.h"
+#include "events/hooks.h"
 #include "reclaim/ladder.h"
 #include "reclaim/turn.h"
 

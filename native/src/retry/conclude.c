@@ -6,7 +6,7 @@
 #include "cuda/activity.h"
 #include "cuda/device.h"
 #include "diagnose/wording.h"
-#include "events/publish.h"
+#include "events/hooks.h"
 #include "reclaim/holders.h"
 #include "reclaim/processes.h"
 #include "retry/unrescued.h"
