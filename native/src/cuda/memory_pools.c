@@ -5,8 +5,7 @@
 
 #include "base/settings.h"
 #include "cuda/activity.h"
-#include "cuda/driver.h"
-#include "cudaretry.h"
+#include "cuda/device.h"
 
 /* A pool grows and shrinks in steps of this size. */
 #define POOL_STEP (32 * MIB)
@@ -38,14 +37,13 @@ static record *find(const void *pool) {
 }
 
 static void add(void *pool, int device, bool is_scratch) {
-    record *spare = calloc(1, sizeof *spare);
     lock();
     record *entry = find(pool);
     if (!entry) entry = find(NULL);
-    if (!entry && spare) {
-        spare->next = created;
-        created = entry = spare;
-        spare = NULL;
+    record *added = entry ? NULL : calloc(1, sizeof *added);
+    if (added) {
+        added->next = created;
+        created = entry = added;
     }
     if (entry) {
         entry->pool = pool;
@@ -54,7 +52,6 @@ static void add(void *pool, int device, bool is_scratch) {
         entry->after_full_trim = (figures){0};
     }
     unlock();
-    free(spare);
 }
 
 static void forget(const void *pool) {
@@ -144,9 +141,16 @@ pool_usage memory_pools_measure(int device) {
     return each_pool(device, (walk){0}).usage;
 }
 
-void memory_pools_count(int device) {
+static void recount(int device) {
     int64_t reserved = (int64_t)each_pool(device, (walk){.includes_scratch = true}).usage.reserved;
     cudaretry_observe_memory(device, reserved - atomic_exchange(&counted[device], reserved));
+}
+
+void memory_pools_count(int device) {
+    void *handle = live_context_on(device);
+    context_scope scope;
+    if (!scope_enter(&scope, handle) && handle) recount(device);
+    scope_leave(&scope);
 }
 
 int64_t memory_pools_peak(int device) {
@@ -155,9 +159,9 @@ int64_t memory_pools_peak(int device) {
 }
 
 uint64_t memory_pools_trim(int device, bool is_drained) {
-    memory_pools_count(device); /* the peak shows whether a loan had come back */
+    recount(device); /* the peak shows whether a loan had come back */
     uint64_t freed = each_pool(device, (walk){.trims = true, .is_drained = is_drained}).freed;
-    memory_pools_count(device);
+    recount(device);
     return freed;
 }
 

@@ -18,7 +18,8 @@ pool_usage memory_pools_measure(int device);
 /* Returns the bytes given back. With `is_drained`, what stays is known to be pinned. */
 uint64_t memory_pools_trim(int device, bool is_drained);
 
-/* Brings the pools' part of activity_own_bytes up to date. No call says when a pool grows. */
+/* Brings the pools' part of activity_own_bytes up to date. No call says when a pool grows. This
+ * needs no context to be current. */
 void memory_pools_count(int device);
 
 /* The most that the pools have held, plus what the program holds outside them now. */

@@ -93,13 +93,6 @@ static bool add_borrower(int device, const peer_id *id) {
     return true;
 }
 
-static void count_pools(int device) {
-    void *handle = live_context_on(device);
-    context_scope scope;
-    if (!scope_enter(&scope, handle) && handle) memory_pools_count(device);
-    scope_leave(&scope);
-}
-
 static bool is_repaid(limits by, int64_t use) {
     return by.repaid_at && use >= by.repaid_at;
 }
@@ -111,7 +104,7 @@ static bool stays_open(int device, int64_t nvml_use) {
     lock();
     bool was_open = owed->is_open;
     unlock();
-    if (was_open) count_pools(device);
+    if (was_open) memory_pools_count(device);
     lock();
     if (owed->is_open && !owed->being_made &&
         (is_repaid(owed->by_count, activity_peak_bytes(device)) ||
@@ -144,7 +137,7 @@ static void raise_limits(limits *by, int64_t use, int64_t lent, int64_t free_byt
 
 void loan_end(int device, const peer_id *id, uint64_t lent, int64_t free_bytes) {
     int64_t nvml_use = lent ? nvml_own_use(device) : -1;
-    if (lent) count_pools(device);
+    if (lent) memory_pools_count(device);
     struct loan *owed = &loans[device];
     lock();
     owed->being_made--;

@@ -104,17 +104,10 @@ static bool move_out(cudaretry_attempt *attempt) {
     return !pass.interrupted && (pass.helped || pass.others_helped);
 }
 
-/* For the peak that is told at exit. */
-static void count_pools(const evidence *found) {
-    context_scope scope;
-    if (!scope_enter(&scope, found->context)) memory_pools_count(found->device);
-    scope_leave(&scope);
-}
-
 cudaretry_next spill(cudaretry_attempt *attempt) {
     attempt_state *state = state_of(attempt);
     if (!may_spill(attempt) || !state->latest.context) return CUDARETRY_STOP;
-    count_pools(&state->latest);
+    memory_pools_count(state->latest.device); /* for the peak that is told at exit */
     int64_t free_bytes = free_memory_on(state->latest.device, state->latest.context);
     uint64_t room = cudaretry_spill_room();
     /* Moving part of what is needed would slow the program, and the call would still fail. */
