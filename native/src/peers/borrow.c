@@ -7,10 +7,8 @@
 #include "peers/client.h"
 #include "peers/history.h"
 #include "peers/loans.h"
-#include "peers/server.h"
 #include "reclaim/source.h"
 
-#define ACKNOWLEDGEMENT_WAIT 0.25
 #define SILENCE_MEMORY 2.0
 #define REFUSAL_MEMORY 300.0
 /* Longer than the time between two rounds of asking during a wait. */
@@ -41,7 +39,7 @@ static bool would_wait_for(const reclaim_pass *pass, const peer_history *history
            now() > history->refused_until;
 }
 
-static void prepare_request(const reclaim_pass *pass, peer *other, const char *gpu, bool recalls) {
+static void prepare_request(const reclaim_pass *pass, peer *other, bool recalls) {
     peer_history history = peer_history_of(&other->id);
     /* A holder of version 1 would give its cache even in the middle of its work. */
     if (other->request.magic != PEER_MAGIC || now() < history.silent_until) return;
@@ -52,7 +50,6 @@ static void prepare_request(const reclaim_pass *pass, peer *other, const char *g
                            (would_wait_for(pass, &history) ? PEER_WAITS_FOR_IDLE : 0);
     if (recalls && loans_has_borrower(pass->device, &other->id))
         other->request.flags |= PEER_RECALLS;
-    copy_printable(other->request.gpu, sizeof other->request.gpu, gpu);
 }
 
 static void refuse_to_wait_again(peer *other) {
@@ -103,7 +100,7 @@ static void record_step(const survey *all, const peer *other) {
 static uint64_t take_offer(const survey *all, peer *other, peer_verb verb) {
     uint64_t movable = other->reply.movable_bytes;
     other->request.verb = verb;
-    peers_exchange(other, 1, ACKNOWLEDGEMENT_WAIT, 0);
+    peers_exchange(other, 1);
     if (!other->reply.freed_bytes && (verb == PEER_SPILL || !movable)) refuse_to_wait_again(other);
     if (other->outcome == PEER_ANSWERED) other->reply.movable_bytes = movable;
     record_step(all, other);
@@ -183,13 +180,12 @@ static void measure_shortfall(survey *all) {
 }
 
 static void ask_all(survey *all) {
-    phrase gpu = device_uuid(all->pass->device);
-    all->peers = gpu.text[0] && server_is_wanted() ? peers_list(&all->count) : NULL;
+    all->peers = peers_sharing(all->pass->device, &all->count);
     if (!all->peers) return;
     bool recalls = loans_are_to_blame(all->pass);
     for (size_t i = 0; i < all->count; i++)
-        prepare_request(all->pass, &all->peers[i], gpu.text, recalls);
-    peers_exchange(all->peers, all->count, ACKNOWLEDGEMENT_WAIT, 0);
+        prepare_request(all->pass, &all->peers[i], recalls);
+    peers_exchange(all->peers, all->count);
     for (size_t i = 0; i < all->count; i++)
         weigh_offer(all->pass, &all->peers[i]);
     measure_shortfall(all);

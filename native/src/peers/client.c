@@ -11,10 +11,12 @@
 #include <unistd.h>
 
 #include "base/settings.h"
+#include "cuda/driver.h"
 #include "peers/server.h"
 
 /* The program's own file descriptors must not run out. */
 #define MOST_CONNECTIONS 32
+#define ACKNOWLEDGEMENT_WAIT 0.25
 /* A person waits longer for a slow process than a failed call does. */
 #define PERSONS_PATIENCE 1.0
 /* Even a peer that keeps reporting progress is given up on in the end. */
@@ -24,25 +26,32 @@
 static const peer_reply NO_FIGURES = {
     .idle_seconds = -1, .live_bytes = -1, .cached_bytes = -1, .fragmented_bytes = -1};
 
-peer *peers_list(size_t *count) {
+static peer *peers_list(const char *gpu, size_t *count) {
     *count = 0;
     struct sockaddr_un folder;
     DIR *listing = peer_folder(&folder) ? opendir(folder.sun_path) : NULL;
     if (!listing) return NULL;
-    peer_id self = server_identity();
+    peer model = {.request.needed_bytes = UINT64_MAX, .reply = NO_FIGURES};
+    copy_printable(model.request.gpu, sizeof model.request.gpu, gpu);
+    server_name(model.request.socket);
     peer *peers = NULL;
     for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
-        uint32_t magic = peer_magic_of(entry->d_name);
-        if (!magic || !strcmp(entry->d_name, self.socket)) continue;
+        model.request.magic = peer_magic_of(entry->d_name);
+        if (!model.request.magic || !strcmp(entry->d_name, model.request.socket)) continue;
         peer *longer = realloc(peers, (*count + 1) * sizeof *peers);
         if (!longer) break;
         peers = longer;
-        peers[*count] = (peer){.request.magic = magic, .reply = NO_FIGURES};
-        memcpy(peers[*count].request.socket, self.socket, sizeof self.socket);
+        peers[*count] = model;
         memcpy(peers[(*count)++].id.socket, entry->d_name, strlen(entry->d_name));
     }
     closedir(listing);
     return peers;
+}
+
+peer *peers_sharing(int device, size_t *count) {
+    *count = 0;
+    phrase gpu = device_uuid(device);
+    return gpu.text[0] && server_is_wanted() ? peers_list(gpu.text, count) : NULL;
 }
 
 typedef struct exchange {
@@ -134,9 +143,10 @@ static void collect(exchange *all) {
     }
 }
 
-void peers_exchange(peer *peers, size_t count, double patience, int only_pid) {
+/* Unless `only_pid` is 0, other processes count as absent. */
+static void make_requests(peer *peers, size_t count, double patience, int only_pid) {
     exchange all = {.patience = patience, .only_pid = only_pid};
-    if (!peer_folder(&all.folder)) return;
+    if (!count || !peer_folder(&all.folder)) return;
     for (size_t next = 0; next < count || all.open;) {
         for (; next < count && all.open < MOST_CONNECTIONS; next++)
             if (peers[next].request.verb) approach(&all, &peers[next]);
@@ -144,20 +154,21 @@ void peers_exchange(peer *peers, size_t count, double patience, int only_pid) {
     }
 }
 
+void peers_exchange(peer *peers, size_t count) {
+    make_requests(peers, count, ACKNOWLEDGEMENT_WAIT, 0);
+}
+
 typedef void peer_listener(void *data, const cudaretry_peer *answer);
 
 static void ask_for_person(peer_verb verb, const char *gpu, int pid, peer_listener *heard,
                            void *data) {
     size_t count = 0;
-    peer *peers = peers_list(&count);
+    peer *peers = peers_list(gpu, &count);
     for (size_t i = 0; i < count; i++) {
-        peer_request *request = &peers[i].request;
-        bool knows_verb = verb != PEER_PARK || request->magic == PEER_MAGIC;
-        request->verb = knows_verb ? verb : PEER_FIGURES;
-        request->needed_bytes = UINT64_MAX;
-        copy_printable(request->gpu, sizeof request->gpu, gpu);
+        bool knows_verb = verb != PEER_PARK || peers[i].request.magic == PEER_MAGIC;
+        peers[i].request.verb = knows_verb ? verb : PEER_FIGURES;
     }
-    peers_exchange(peers, count, PERSONS_PATIENCE, pid);
+    make_requests(peers, count, PERSONS_PATIENCE, pid);
     for (size_t i = 0; i < count; i++) {
         peer_reply *reply = &peers[i].reply;
         bool answered = peers[i].outcome == PEER_ANSWERED;

@@ -10,9 +10,9 @@ typedef struct peer {
     peer_reply reply; /* with no answer, no figures and a note that says why */
 } peer;
 
-/* Every socket in the folder but this process's, each with a request that has only its version
- * set. The caller frees the array. */
-peer *peers_list(size_t *count);
-/* Makes the requests, many at a time. Each peer has `patience` seconds to acknowledge, and the
- * "reclaim_timeout" setting to answer. Unless `only_pid` is 0, other processes count as absent. */
-void peers_exchange(peer *peers, size_t count, double patience, int only_pid);
+/* The other processes, if this one cooperates. Each has a request about that GPU which lacks only
+ * its verb. The caller frees the array. */
+peer *peers_sharing(int device, size_t *count);
+/* Makes the requests, many at a time. Each peer has a moment to acknowledge, and the
+ * "reclaim_timeout" setting to answer. */
+void peers_exchange(peer *peers, size_t count);

@@ -2,13 +2,9 @@
 #include <stdlib.h>
 
 #include "base/process.h"
-#include "cuda/driver.h"
 #include "peers/client.h"
 #include "peers/history.h"
-#include "peers/server.h"
 #include "reclaim/processes.h"
-
-#define ACKNOWLEDGEMENT_WAIT 0.25
 
 /* Where NVML lists no pids of this container, a process that answers gets a row of its own. */
 static struct holder_row *row_of(report *out, int pid) {
@@ -25,16 +21,12 @@ static struct holder_row *row_of(report *out, int pid) {
 }
 
 static void describe(report *out) {
-    phrase gpu = device_uuid(out->verdict.device);
     size_t count = 0;
-    peer *peers = gpu.text[0] && server_is_wanted() ? peers_list(&count) : NULL;
-    for (peer *other = peers; other && other < peers + count; other++) {
-        if (now() < peer_history_of(&other->id).silent_until) continue;
-        other->request.verb = PEER_FIGURES;
-        other->request.needed_bytes = UINT64_MAX;
-        copy_printable(other->request.gpu, sizeof other->request.gpu, gpu.text);
-    }
-    if (peers) peers_exchange(peers, count, ACKNOWLEDGEMENT_WAIT, 0);
+    peer *peers = peers_sharing(out->verdict.device, &count);
+    for (size_t i = 0; i < count; i++)
+        if (now() >= peer_history_of(&peers[i].id).silent_until)
+            peers[i].request.verb = PEER_FIGURES;
+    peers_exchange(peers, count);
     for (const peer *other = peers; other && other < peers + count; other++) {
         bool is_on_gpu = other->reply.joined_at > 0 || other->reply.idle_bytes;
         struct holder_row *row = is_on_gpu && other->id.pid ? row_of(out, other->id.pid) : NULL;

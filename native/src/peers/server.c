@@ -50,12 +50,10 @@ bool server_is_wanted(void) {
     return allowed && wanted;
 }
 
-peer_id server_identity(void) {
-    peer_id self = {.pid = getpid()};
+void server_name(char name[SOCKET_NAME_SIZE]) {
     lock();
-    memcpy(self.socket, server.name, sizeof self.socket);
+    memcpy(name, server.name, sizeof server.name);
     unlock();
-    return self;
 }
 
 static bool is_valid(const peer_request *request) {

@@ -5,6 +5,7 @@
 
 /* Whether cudaretry_cooperate was called, and sharing is not turned off. */
 bool server_is_wanted(void);
-peer_id server_identity(void);
+/* Writes the name of its socket, or "". */
+void server_name(char name[SOCKET_NAME_SIZE]);
 
 void server_reset_after_fork(void);
