@@ -25,17 +25,6 @@ static const struct {
     {"torchrun", "TORCHELASTIC_RUN_ID", NULL},
 };
 
-job current_job(void) {
-    for (size_t i = 0; i < COUNT_OF(job_variables); i++) {
-        const char *id = getenv(job_variables[i].variable);
-        const char *only_with = job_variables[i].only_with;
-        /* torchrun's id is "none" unless it was given one. */
-        if (id && *id && strcmp(id, "none") != 0 && (!only_with || getenv(only_with)))
-            return (job){job_variables[i].scheduler, id};
-    }
-    return (job){0};
-}
-
 static int64_t whole_number_in(const char *variable) {
     const char *value = getenv(variable);
     char *end = NULL;
@@ -43,15 +32,18 @@ static int64_t whole_number_in(const char *variable) {
     return value && end != value && !*end && number >= 0 ? number : -1;
 }
 
-int64_t job_rank(void) {
-    static const char *const variables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
-                                            "SLURM_PROCID"};
-    int64_t rank = -1;
-    for (size_t i = 0; i < COUNT_OF(variables) && rank < 0; i++)
-        rank = whole_number_in(variables[i]);
-    return rank;
-}
-
-int64_t job_restarts(void) {
-    return whole_number_in("CUDARETRY_RESTARTS");
+job current_job(void) {
+    static const char *const ranks[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+    job own = {.rank = -1, .restarts = whole_number_in("CUDARETRY_RESTARTS")};
+    for (size_t i = 0; i < COUNT_OF(ranks) && own.rank < 0; i++)
+        own.rank = whole_number_in(ranks[i]);
+    for (size_t i = 0; i < COUNT_OF(job_variables) && !own.id; i++) {
+        const char *id = getenv(job_variables[i].variable);
+        const char *only_with = job_variables[i].only_with;
+        /* torchrun's id is "none" unless it was given one. */
+        if (!id || !*id || !strcmp(id, "none") || (only_with && !getenv(only_with))) continue;
+        own.scheduler = job_variables[i].scheduler;
+        own.id = id;
+    }
+    return own;
 }

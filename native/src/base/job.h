@@ -3,12 +3,10 @@
 
 #include <stdint.h>
 
-/* Both are NULL outside a job. `scheduler` alone is NULL if the user gave the id. */
 typedef struct job {
+    /* Both are NULL outside a job. `scheduler` alone is NULL if the user gave the id. */
     const char *scheduler, *id;
+    int64_t rank, restarts; /* -1 if unknown */
 } job;
 
 job current_job(void);
-/* Each is -1 if unknown. */
-int64_t job_rank(void);
-int64_t job_restarts(void);

@@ -32,16 +32,16 @@ static void add_name(text *out, const char *key, const char *name) {
 }
 
 static void add_identity(text *out, int pid) {
+    job own = current_job();
     char host[65] = "";
     gethostname(host, sizeof host - 1);
     add_text(out, "host", host);
-    add_amount(out, "rank", job_rank());
+    add_amount(out, "rank", own.rank);
     add_amount(out, "pid", pid);
-    job own = current_job();
     add_name(out, "job_id", own.id);
     add_text(out, "scheduler", own.scheduler);
     add_name(out, "run_id", getenv("CUDARETRY_RUN_ID"));
-    add_amount(out, "restarts", job_restarts());
+    add_amount(out, "restarts", own.restarts);
 }
 
 static void add_gpu_uuid(text *out, int device) {
