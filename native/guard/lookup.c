@@ -5,7 +5,6 @@
 #include "callers.h"
 #include "exports.h"
 #include "output.h"
-#include "spill/known.h"
 #include "spill/obstacles.h"
 #include "spill/wrappers.h"
 #include "symbols.h"

@@ -34,7 +34,7 @@ def spill_rows(cc):
 
 
 def is_harmless(name):
-    table = (GUARD / "spill" / "known.c").read_text().partition("patterns[] = {")[2]
+    table = (GUARD / "spill" / "obstacles.c").read_text().partition("patterns[] = {")[2]
     patterns = re.findall(r'"(cu.+?)"', table.partition("};")[0])
     only_reads = "Get" in name and "Async" not in name
     return only_reads or any(fnmatch.fnmatchcase(name, each) for each in patterns)

@@ -10,3 +10,6 @@ const char *obstacle_to_moving(void);
 __attribute__((format(printf, 1, 2))) void stop_moving(const char *format, ...);
 /* The same for a library that has `private_calls`. */
 void stop_moving_for(const framework *library);
+/* The same for a call that cuGetProcAddress has handed out as it is, unless it is known to queue no
+ * work on memory. */
+void note_unwrapped_call(const char *name);
