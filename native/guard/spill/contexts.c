@@ -11,16 +11,11 @@
 
 #define LONGEST_WAIT_AT_EXIT 10.0
 
-typedef struct entry {
-    context value;
-    struct entry *next;
-} entry;
-
 static pthread_mutex_t hold = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int waiting_for_hold;
 static atomic_bool is_exiting;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static entry *contexts; /* changed only under both locks */
+static context *contexts; /* changed only under both locks */
 static atomic_size_t granularities[MAX_DEVICES];
 static device_set devices_tried;
 static _Atomic device_set devices_in_use;
@@ -110,23 +105,23 @@ static void make_copy_stream(context *owner) {
     pthread_mutex_unlock(&mutex);
 }
 
-static entry *find(const void *handle) {
-    entry *each = contexts;
-    while (each && each->value.handle != handle)
+static context *find(const void *handle) {
+    context *each = contexts;
+    while (each && each->handle != handle)
         each = each->next;
     return each;
 }
 
 bool context_add(void *handle, int device, bool primary) {
     if (find(handle)) return true;
-    entry *added = is_device(device) ? malloc(sizeof *added) : NULL;
+    context *added = is_device(device) ? malloc(sizeof *added) : NULL;
     if (!added) return false;
-    *added = (entry){{.handle = handle, .device = device, .primary = primary}, contexts};
+    *added = (context){.handle = handle, .device = device, .primary = primary, .next = contexts};
     scope entered = scope_enter(handle);
     if (!entered.status) {
-        cu.CtxGetId(handle, &added->value.id);
+        cu.CtxGetId(handle, &added->id);
         try_device(device);
-        make_copy_stream(&added->value);
+        make_copy_stream(added);
         if (page_granularity(device)) cushion_take(device);
     }
     scope_leave(&entered);
@@ -147,14 +142,14 @@ static bool primary_has_ended(const context *primary) {
 }
 
 void *context_take_ended(void *destroyed) {
-    for (entry **link = &contexts; *link; link = &(*link)->next) {
-        entry *each = *link;
-        void *handle = each->value.handle;
-        if (each->value.primary ? !primary_has_ended(&each->value) : handle != destroyed) continue;
+    for (context **link = &contexts; *link; link = &(*link)->next) {
+        context *each = *link;
+        void *handle = each->handle;
+        if (each->primary ? !primary_has_ended(each) : handle != destroyed) continue;
         pthread_mutex_lock(&mutex);
         *link = each->next;
         pthread_mutex_unlock(&mutex);
-        int device = each->value.device;
+        int device = each->device;
         free(each);
         if (!context_next(only_device(device), &(context){0})) {
             devices_in_use &= ~only_device(device);
@@ -166,15 +161,15 @@ void *context_take_ended(void *destroyed) {
 }
 
 bool context_for_moves(int device, context *found) {
-    for (entry *each = contexts; each; each = each->next) {
-        if (each->value.device != device) continue;
-        if (!each->value.copy_stream) {
-            scope entered = scope_enter(each->value.handle);
-            if (!entered.status) make_copy_stream(&each->value);
+    for (context *each = contexts; each; each = each->next) {
+        if (each->device != device) continue;
+        if (!each->copy_stream) {
+            scope entered = scope_enter(each->handle);
+            if (!entered.status) make_copy_stream(each);
             scope_leave(&entered);
         }
         pthread_mutex_lock(&mutex);
-        *found = each->value;
+        *found = *each;
         pthread_mutex_unlock(&mutex);
         if (found->copy_stream) return true;
     }
@@ -183,11 +178,10 @@ bool context_for_moves(int device, context *found) {
 
 static bool copy_of(const void *handle, int primary_on, context *found) {
     pthread_mutex_lock(&mutex);
-    const entry *each = contexts;
-    while (each && each->value.handle != handle &&
-           !(each->value.primary && each->value.device == primary_on))
+    const context *each = contexts;
+    while (each && each->handle != handle && !(each->primary && each->device == primary_on))
         each = each->next;
-    if (each) *found = each->value;
+    if (each) *found = *each;
     pthread_mutex_unlock(&mutex);
     return each;
 }
@@ -205,11 +199,11 @@ bool context_owning(void *handle, context *found) {
 bool context_next(device_set devices, context *found) {
     const context *next = NULL;
     pthread_mutex_lock(&mutex);
-    for (const entry *each = contexts; each; each = each->next) {
-        uintptr_t place = (uintptr_t)each->value.handle;
-        if ((devices & only_device(each->value.device)) && place > (uintptr_t)found->handle &&
+    for (const context *each = contexts; each; each = each->next) {
+        uintptr_t place = (uintptr_t)each->handle;
+        if ((devices & only_device(each->device)) && place > (uintptr_t)found->handle &&
             (!next || place < (uintptr_t)next->handle))
-            next = &each->value;
+            next = each;
     }
     if (next) *found = *next;
     pthread_mutex_unlock(&mutex);
@@ -222,8 +216,8 @@ device_set context_devices(void) {
 
 void context_add_peer(void *handle, int device) {
     pthread_mutex_lock(&mutex);
-    entry *owner = find(handle);
-    if (owner) owner->value.peers |= only_device(device);
+    context *owner = find(handle);
+    if (owner) owner->peers |= only_device(device);
     pthread_mutex_unlock(&mutex);
 }
 

@@ -10,6 +10,7 @@ typedef struct context {
     bool primary;
     device_set peers;  /* the other GPUs that may use its allocations */
     void *copy_stream; /* for moves; made early, since a full GPU may have no room for it */
+    struct context *next;
 } context;
 
 /* Keeps contexts from beginning and ending, and other threads from moving memory. Take it before

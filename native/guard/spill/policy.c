@@ -71,10 +71,9 @@ static cudaretry_result reclaim(void *unused, cudaretry_need *need) {
 static cudaretry_result usage(void *unused, cudaretry_need *need) {
     (void)unused;
     size_t movable = movable_bytes(need->device, false);
-    uint64_t room = cudaretry_spill_room();
     const char *obstacle = obstacle_to_moving();
     need->bytes = (int64_t)movable;
-    need->idle_bytes = obstacle ? 0 : (int64_t)(movable < room ? movable : room);
+    need->idle_bytes = obstacle ? 0 : (int64_t)movable; /* the library holds it to the cap */
     if (obstacle) (void)snprintf(need->note, sizeof need->note, "%s", obstacle);
     return CUDARETRY_OK;
 }
