@@ -2,6 +2,7 @@
 #include "peers/protocol.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -23,15 +24,10 @@ bool peer_waits_for_moves(const peer_request *request) {
            request->verb == PEER_PARK;
 }
 
-static bool ends_with(const char *name, const char *suffix) {
-    size_t length = strlen(name);
-    return length >= strlen(suffix) && !strcmp(name + length - strlen(suffix), suffix);
-}
-
 uint32_t peer_magic_of(const char *name) {
     if (strlen(name) >= SOCKET_NAME_SIZE || strchr(name, '/')) return 0;
-    if (ends_with(name, PEER_SUFFIX)) return PEER_MAGIC;
-    return ends_with(name, PEER_SUFFIX_V1) ? PEER_MAGIC_V1 : 0;
+    if (!fnmatch("*" PEER_SUFFIX, name, 0)) return PEER_MAGIC;
+    return !fnmatch("*" PEER_SUFFIX_V1, name, 0) ? PEER_MAGIC_V1 : 0;
 }
 
 bool peer_address(const struct sockaddr_un *folder, const char *name, struct sockaddr_un *out) {

@@ -13,9 +13,8 @@
 /* A program that runs on for longer has handled the failure. */
 #define SECONDS_TO_DIE 60
 
-/* Guarded by the lock. */
-static unrescued *kept;
-static bool is_closed;
+static unrescued *kept; /* guarded by the lock */
+static atomic_bool is_closed;
 
 /* A repeated failure has no holders, since listing them is slow. The processes are then taken to be
  * those of the failure that it repeats. */
@@ -89,11 +88,7 @@ bool unrescued_came_from(const unrescued *failure, const plugin *entry) {
 }
 
 bool unrescued_close(void) {
-    lock();
-    bool was_closed = is_closed;
-    is_closed = true;
-    unlock();
-    return was_closed;
+    return atomic_exchange(&is_closed, true);
 }
 
 void unrescued_reset_after_fork(void) {
