@@ -90,13 +90,19 @@ static void add_row(inventory *found, const char *name, const cudaretry_need *ne
     row->preallocates |= need->preallocates != 0;
 }
 
+/* False if the source gave no answer. */
+static bool measure(const source *asked, reclaim_pass *pass, cudaretry_need *need) {
+    cudaretry_result result = asked->usage(asked, need);
+    pass->interrupted |= result == CUDARETRY_INTERRUPTED;
+    need->note[sizeof need->note - 1] = '\0';
+    need->fix[sizeof need->fix - 1] = need->setting[sizeof need->setting - 1] = '\0';
+    return !result;
+}
+
 static void ask_usage(const source *asked, reclaim_pass *pass, void *data) {
     inventory *found = data;
     cudaretry_need need = pass_need(pass);
-    cudaretry_result result = asked->usage(asked, &need);
-    pass->interrupted |= result == CUDARETRY_INTERRUPTED;
-    if (result) return;
-    need.note[sizeof need.note - 1] = '\0';
+    if (!measure(asked, pass, &need)) return;
     bool is_freeable = can_free(asked);
     if (pass->flags & CUDARETRY_FOR_OTHERS) explain_withheld(asked, pass, &need, is_freeable);
     memory_totals parts = parts_of(&need, is_freeable);
@@ -116,17 +122,18 @@ static bool name_caller(const source *each, void *data) {
     return !found->count;
 }
 
-static void ask_allocators(reclaim_pass *pass, source_question *ask, void *data, size_t size) {
+static void ask_in_context(reclaim_pass *pass, tier which, source_question *ask, void *data,
+                           size_t size) {
     if (!pass->context) return;
     context_scope scope;
-    if (!scope_enter(&scope, pass->context)) ask_sources(pass, TIER_USAGE, ask, data, size);
+    if (!scope_enter(&scope, pass->context)) ask_sources(pass, which, ask, data, size);
     scope_leave(&scope);
 }
 
 static void take_inventory(inventory *found, reclaim_pass *pass) {
     *found = (inventory){.rows = {holder_row_for(pass->allocator, getpid(), -1)}};
     if (pass->context && pass->allocator[0]) sources_each(TIER_USAGE, name_caller, found);
-    ask_allocators(pass, ask_usage, found, sizeof *found);
+    ask_in_context(pass, TIER_USAGE, ask_usage, found, sizeof *found);
 }
 
 struct holder_row *allocator_row(report *out, const char *name) {
@@ -165,10 +172,7 @@ static void ask_fix(const source *asked, reclaim_pass *pass, void *data) {
     if (question->need.fix[0] || strcmp(asked->name, question->allocator) != 0) return;
     cudaretry_need need = pass_need(pass);
     need.finding = question->need.finding;
-    cudaretry_result result = asked->usage(asked, &need);
-    pass->interrupted |= result == CUDARETRY_INTERRUPTED;
-    need.fix[sizeof need.fix - 1] = need.setting[sizeof need.setting - 1] = '\0';
-    if (!result) question->need = need;
+    if (measure(asked, pass, &need)) question->need = need;
 }
 
 account account_for(report *out, const evidence *found, const char *allocator, reclaim_pass *pass) {
@@ -177,7 +181,7 @@ account account_for(report *out, const evidence *found, const char *allocator, r
     if (!sums.culprit || out->verdict.finding == CUDARETRY_FINDING_SHORTAGE) return sums;
     fix_question question = {.need.finding = out->verdict.finding};
     memcpy(question.allocator, sums.culprit->name, sizeof question.allocator);
-    ask_allocators(pass, ask_fix, &question, sizeof question);
+    ask_in_context(pass, TIER_USAGE, ask_fix, &question, sizeof question);
     copy_printable(sums.fix, sizeof sums.fix, question.need.fix);
     copy_printable(out->setting, sizeof out->setting, question.need.setting);
     return sums;
@@ -204,19 +208,14 @@ int64_t lendable_bytes(reclaim_pass *pass) {
 
 static void ask_movable(const source *asked, reclaim_pass *pass, void *total) {
     cudaretry_need need = pass_need(pass);
-    if (!asked->usage || asked->usage(asked, &need)) return;
+    if (!asked->usage || !measure(asked, pass, &need)) return;
     if (need.idle_bytes > 0) *(uint64_t *)total += (uint64_t)need.idle_bytes;
-    need.note[sizeof need.note - 1] = '\0';
     pass_skip(pass, asked->name, asked->rung, need.note);
 }
 
 uint64_t movable_bytes(reclaim_pass *pass) {
     uint64_t room = cudaretry_spill_room();
     uint64_t movable = 0;
-    if (!room) return 0;
-    context_scope scope;
-    if (!scope_enter(&scope, pass->context))
-        ask_sources(pass, TIER_SPILL, ask_movable, &movable, sizeof movable);
-    scope_leave(&scope);
+    if (room) ask_in_context(pass, TIER_SPILL, ask_movable, &movable, sizeof movable);
     return movable < room ? movable : room;
 }
