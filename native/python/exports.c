@@ -38,7 +38,7 @@ static void delete_tensor(tensor *exported) {
     PyGILState_STATE state;
     if (enter_python(&state)) {
         exported->owner->exports--;
-        lease_settle(exported->owner);
+        lease_settle(exported->owner, true);
         Py_DECREF(exported->owner);
         leave_python(state);
     }

@@ -34,8 +34,8 @@ void give_back(lease_object *self, bool late) {
     Py_CLEAR(self->stream_owner);
 }
 
-void lease_settle(lease_object *self) {
-    if (self->held && self->ended && !self->exports && !self->lent) give_back(self, true);
+void lease_settle(lease_object *self, bool late) {
+    if (self->held && self->ended && !self->exports && !self->lent) give_back(self, late);
 }
 
 bool lease_is_usable(lease_object *self) {

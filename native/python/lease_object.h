@@ -15,9 +15,8 @@ typedef struct lease_object {
 
 /* Raises unless the lease may be used now. */
 bool lease_is_usable(lease_object *self);
-/* Ends the C lease if nothing uses it any more. */
-void lease_settle(lease_object *self);
-
 /* Ends the C lease. `late` means after the user's `with` block, when the stream may have been
  * destroyed. */
 void give_back(lease_object *self, bool late);
+/* The same, if the user has released it and no array uses it any more. */
+void lease_settle(lease_object *self, bool late);

@@ -96,11 +96,6 @@ static PyObject *lease_scratch(PyObject *Py_UNUSED(module), PyObject *const *val
     return result ? raise_result(result) : wrap(scratch_type, &lease, &given);
 }
 
-static void end(lease_object *self) {
-    self->ended = true;
-    if (self->held && !self->exports && !self->lent) give_back(self, false);
-}
-
 static void deallocate(PyObject *object) {
     lease_object *self = (lease_object *)object;
     PyTypeObject *type = Py_TYPE(object);
@@ -125,7 +120,8 @@ static PyObject *enter(PyObject *self, PyObject *Py_UNUSED(unused)) {
 
 static PyObject *leave(PyObject *self, PyObject *const *Py_UNUSED(values),
                        Py_ssize_t Py_UNUSED(count)) {
-    end((lease_object *)self);
+    ((lease_object *)self)->ended = true;
+    lease_settle((lease_object *)self, false);
     Py_RETURN_NONE;
 }
 
