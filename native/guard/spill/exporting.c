@@ -2,8 +2,8 @@
  * cause where such a reference cannot be had. */
 #include "exporting.h"
 
-#include "blocks.h"
 #include "output.h"
+#include "pages.h"
 
 typedef enum use { LEGACY_IPC, RDMA, SHARED_PAGE, USE_COUNT } use;
 

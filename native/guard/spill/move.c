@@ -5,7 +5,6 @@
 
 #include <stdlib.h>
 
-#include "clock.h"
 #include "contexts.h"
 #include "cushion.h"
 #include "drain.h"

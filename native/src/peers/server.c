@@ -1,7 +1,6 @@
 /* Listens for other processes' requests. */
 #include "peers/server.h"
 
-#include <errno.h>
 #include <math.h>
 #include <poll.h>
 #include <stdio.h>

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/quantity.h"
 #include "cuda/context.h"
 #include "reclaim/helper.h"
 #include "reclaim/processes.h"
