@@ -6,10 +6,6 @@
         unsigned block_y, unsigned block_z, unsigned shared, void *stream, void *values
 #define LAUNCH_ARGUMENTS                                                                           \
     kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, values
-#define LIBRARY_PARAMETERS                                                                         \
-    (void *out, const void *source, void *jit_keys, void *jit_values, unsigned jit_count,          \
-     void *keys, void *values, unsigned count)
-#define LIBRARY_ARGUMENTS (out, source, jit_keys, jit_values, jit_count, keys, values, count)
 
 #define TWINS(function, suffix, parameters, arguments, ...)                                        \
     CALL(function, parameters, arguments, __VA_ARGS__)                                             \
@@ -61,6 +57,7 @@
 
 /* Expands NAMED into two arguments before the row's macro counts its arguments. */
 #define EXPAND(row, ...) row(__VA_ARGS__)
+#define LOAD(function, ...) EXPAND(CALL, function, NAMED(__VA_ARGS__), .role = LOADS)
 #define WATCH(function, ...) EXPAND(CALL, function, NAMED(__VA_ARGS__), .role = WATCHED)
 #define WATCH_TWINS(function, suffix, ...)                                                         \
     EXPAND(TWINS, function, suffix, NAMED(__VA_ARGS__), .role = WATCHED)
