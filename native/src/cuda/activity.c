@@ -7,9 +7,9 @@
 #include "cuda/driver.h"
 #include "cuda/spilled.h"
 
+struct observed_memory observed[MAX_DEVICES];
+
 static atomic_bool reports_work, has_worked, at_prompt;
-static _Atomic int64_t allocated[MAX_DEVICES], most_allocated[MAX_DEVICES], peak_bytes[MAX_DEVICES];
-static _Atomic int64_t largest_since_mark[MAX_DEVICES];
 static _Atomic uint64_t times_ran_out;
 static _Atomic double ran_out_at;
 
@@ -56,41 +56,17 @@ static void raise_to(_Atomic int64_t *peak, int64_t bytes) {
 void cudaretry_observe_memory(int device, int64_t bytes) {
     if (bytes < 0) counters.frees_seen++;
     if (device < 0 || device >= MAX_DEVICES) return;
-    raise_to(&most_allocated[device], allocated[device] += bytes);
-    raise_to(&largest_since_mark[device], bytes);
-    raise_to(&peak_bytes[device], activity_own_bytes(device));
+    raise_to(&observed[device].most_allocated, observed[device].allocated += bytes);
+    raise_to(&observed[device].largest_since_failure, bytes);
+    raise_to(&observed[device].peak_bytes, activity_own_bytes(device));
 }
 
 void activity_note_spill(int device) {
-    raise_to(&peak_bytes[device], activity_own_bytes(device));
-}
-
-int64_t activity_allocated(int device) {
-    return allocated[device];
-}
-
-int64_t activity_most_allocated(int device) {
-    return most_allocated[device];
+    raise_to(&observed[device].peak_bytes, activity_own_bytes(device));
 }
 
 int64_t activity_own_bytes(int device) {
-    return allocated[device] - (int64_t)spilled_bytes(device);
-}
-
-int64_t activity_peak_bytes(int device) {
-    return peak_bytes[device];
-}
-
-int64_t activity_restart_peak(int device) {
-    return peak_bytes[device] = activity_own_bytes(device);
-}
-
-int64_t activity_largest_since_mark(int device) {
-    return largest_since_mark[device];
-}
-
-void activity_set_mark(int device) {
-    largest_since_mark[device] = 0;
+    return observed[device].allocated - (int64_t)spilled_bytes(device);
 }
 
 uint64_t activity_times_ran_out(double *latest) {

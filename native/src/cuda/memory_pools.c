@@ -155,7 +155,7 @@ void memory_pools_count(int device) {
 
 int64_t memory_pools_peak(int device) {
     walk pools = each_pool(device, (walk){.includes_scratch = true, .finds_peak = true});
-    return activity_allocated(device) - counted[device] + (int64_t)pools.peak;
+    return observed[device].allocated - counted[device] + (int64_t)pools.peak;
 }
 
 uint64_t memory_pools_trim(int device, bool is_drained) {

@@ -83,7 +83,7 @@ static void add_command(text *out, const cudaretry_record *record) {
 /* -1 if the process has not used the device. No call says when a pool grows, so the pools' own
  * high-water marks stand in for their part. */
 static int64_t measure_peak(int device) {
-    int64_t peak = activity_most_allocated(device);
+    int64_t peak = observed[device].most_allocated;
     void *handle = live_context_on(device);
     if (!handle) return peak ? peak : -1;
     context_scope scope;

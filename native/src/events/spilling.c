@@ -37,7 +37,7 @@ static void tell_peaks(void) {
         uint64_t peak = histories[device].peak;
         unlock();
         if (!peak) continue;
-        uint64_t held = (uint64_t)activity_most_allocated(device);
+        uint64_t held = (uint64_t)observed[device].most_allocated;
         report out;
         text words = begin_event(&out, device, 0);
         out.verdict.kind = CUDARETRY_KIND_NONE;

@@ -107,7 +107,7 @@ static bool stays_open(int device, int64_t nvml_use) {
     if (was_open) memory_pools_count(device);
     lock();
     if (owed->is_open && !owed->being_made &&
-        (is_repaid(owed->by_count, activity_peak_bytes(device)) ||
+        (is_repaid(owed->by_count, observed[device].peak_bytes) ||
          is_repaid(owed->by_nvml, nvml_use)))
         close_loan(device);
     bool is_open = owed->is_open || owed->being_made;
@@ -146,7 +146,8 @@ void loan_end(int device, const peer_id *id, uint64_t lent, int64_t free_bytes) 
         if (taker) taker->has_borrowed = true;
         owed->is_open = true;
         owed->made_at = now();
-        raise_limits(&owed->by_count, activity_restart_peak(device), (int64_t)lent, free_bytes);
+        int64_t use = observed[device].peak_bytes = activity_own_bytes(device);
+        raise_limits(&owed->by_count, use, (int64_t)lent, free_bytes);
         if (nvml_use >= 0) raise_limits(&owed->by_nvml, nvml_use, (int64_t)lent, free_bytes);
     }
     if (!owed->is_open && !owed->being_made) close_loan(device);

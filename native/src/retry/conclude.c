@@ -99,7 +99,7 @@ static bool caused(const unrescued *failure, const cudaretry_ending *ending, con
     if (unrescued_came_from(failure, entry)) return true;
     /* Otherwise only if nothing has changed, since the program may have handled that failure. */
     bool is_still_short = now_found->free_bytes < (int64_t)then->wanted_bytes;
-    return !activity_largest_since_mark(then->device) &&
+    return !observed[then->device].largest_since_failure &&
            (now_found->cause == CAUSE_MEMORY || (is_still_short && failure->allocator[0]));
 }
 

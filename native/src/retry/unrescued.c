@@ -42,7 +42,7 @@ void unrescued_keep(const report *out, const cudaretry_status *status, const evi
     copy_printable(latest->allocator, sizeof latest->allocator, allocator);
     if (found->cause == CAUSE_MEMORY) {
         latest->allocated_bytes = activity_own_bytes(found->device);
-        activity_set_mark(found->device);
+        observed[found->device].largest_since_failure = 0;
     }
     lock();
     unrescued *dropped = kept;
@@ -66,7 +66,7 @@ bool unrescued_recall(unrescued *copy) {
     if (!has_one || copy->found.kind == CUDARETRY_KIND_STICKY) return has_one;
     bool got_as_much =
         copy->found.cause == CAUSE_MEMORY &&
-        (uint64_t)activity_largest_since_mark(copy->found.device) >= copy->found.wanted_bytes;
+        (uint64_t)observed[copy->found.device].largest_since_failure >= copy->found.wanted_bytes;
     return !got_as_much && now() < copy->failed_at + SECONDS_TO_DIE;
 }
 
