@@ -4,6 +4,7 @@
 
 #include "driver.h"
 #include "faults.h"
+#include "threads.h"
 
 static atomic_bool reported;
 static _Atomic(void *) first_context;
@@ -25,19 +26,19 @@ void watch_status(const call *made, int status) {
 
 /* Checks for a fault at exit, since it may have been returned only by calls that are not
  * wrapped. */
-static void look_at_exit(void) {
+static void look_for_fault(int exit_status) {
+    (void)exit_status;
     void *context = NULL;
     unsigned long long id = 0;
-    if (atomic_load(&watching_pid) != getpid() || !cu.CtxGetId || cu.CtxGetCurrent(&context))
-        return;
+    if (cu.CtxGetCurrent(&context)) return;
     /* The driver reports a fault only of the current context. */
-    void *primary = context ? NULL : atomic_load(&first_context);
-    int status = primary ? cu.CtxPushCurrent(primary) : 0;
-    if (!status) {
-        status = cu.CtxGetId(NULL, &id);
-        if (primary) cu.CtxPopCurrent(&primary);
-    }
+    int status = context ? 0 : cu.CtxSetCurrent(atomic_load(&first_context));
+    if (!status) status = cu.CtxGetId(NULL, &id);
     if (status) watch_status(&(call){.name = "cuCtxGetId"}, status);
+}
+
+static void look_at_exit(void) {
+    if (atomic_load(&watching_pid) == getpid() && cu.CtxGetId) run_at_exit(look_for_fault, 0);
 }
 
 void watch_context(void *primary) {

@@ -14,6 +14,8 @@ typedef struct exit_job {
     void *context;
 } exit_job;
 
+static _Thread_local bool has_exit_job;
+
 static bool create(pthread_t *thread, void *(*run)(void *), void *argument) {
     sigset_t all;
     sigset_t before;
@@ -33,10 +35,15 @@ bool start_thread(void *(*run)(void *), void *argument) {
 
 static void *run_job(void *argument) {
     exit_job *job = argument;
+    has_exit_job = true;
     if (job->context) cu.CtxSetCurrent(job->context);
     job->work(job->status);
     free(job);
     return NULL;
+}
+
+bool works_for_exit(void) {
+    return has_exit_job;
 }
 
 void run_at_exit(void (*work)(int status), int status) {

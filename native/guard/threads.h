@@ -9,3 +9,5 @@ bool start_thread(void *(*run)(void *), void *argument);
 /* Runs an exit handler's work on such a thread, in this one's context, and waits up to a deadline.
  * A thread that calls `exit` may have little stack, and the driver may be hung. */
 void run_at_exit(void (*work)(int status), int status);
+/* Whether run_at_exit made this thread. */
+bool works_for_exit(void);

@@ -41,7 +41,7 @@ static void at_exit(int status, void *unused) {
 /* Exit handlers run in reverse. So one that is added at the failure runs before CUDA's own. */
 static void watch_exit(void) {
     failed_process = getpid();
-    if (atomic_exchange(&watches_exit, true) && !may_watch_again) return;
+    if (atomic_exchange(&watches_exit, true) && !may_watch_again && !works_for_exit()) return;
     may_watch_again = false;
     pin_guard(); /* unlike atexit, on_exit keeps the handler of a library that is unloaded */
     (void)on_exit(at_exit, NULL);

@@ -52,11 +52,24 @@ static void fail_to_spawn(void) {
     wait(NULL);
 }
 
-static void hang_in_driver(void) {
-    void (*hold)(const char *, uint64_t) = NULL;
-    *(void **)&hold = dlsym(RTLD_DEFAULT, "cudasim_hold");
-    if (!hold) exit(BROKEN);
-    hold("cuDeviceGetUuid", 1);
+static void *control(const char *name) {
+    void *function = dlsym(RTLD_DEFAULT, name);
+    if (!function) exit(BROKEN);
+    return function;
+}
+
+static void hang_in(const char *call) {
+    ((void (*)(const char *, uint64_t))control("cudasim_hold"))(call, 1);
+}
+
+/* Gets over a second failure. Then comes a kernel fault that no driver call returns. */
+static void fault_unseen(void) {
+    void *block = NULL;
+    ((void (*)(const char *, uint64_t, int, int))control("cudasim_fail"))("cuMemAlloc", 1, 2, 1);
+    if (!cuMemAlloc_v2(&block, 1 << 20)) exit(BROKEN);
+    ((void (*)(void))control("cudasim_stop_failing"))();
+    if (cuMemAlloc_v2(&block, 1 << 20)) exit(BROKEN);
+    ((void (*)(int))control("cudasim_kill_context"))(719);
 }
 
 static void *probe(void *context) {
@@ -79,6 +92,10 @@ int main(int count, char **arguments) {
     if (count != 2 || cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) ||
         cuCtxSetCurrent(context))
         return BROKEN;
+    if (!strcmp(arguments[1], "hung with no failure")) {
+        hang_in("cuCtxGetId");
+        return GIVES_UP;
+    }
     cudaretry_reclaimer cache = {.size = sizeof cache, .name = "cache", .usage = usage};
     if (cudaretry_add_reclaimer(&cache, NULL) || cudaretry_on_event(listen, NULL, NULL, NULL) ||
         !cuMemAlloc_v2(&made, (size_t)1 << 40))
@@ -86,7 +103,8 @@ int main(int count, char **arguments) {
     if (!strcmp(arguments[1], "freed callbacks")) has_freed_its_data = 1;
     if (!strcmp(arguments[1], "small stack")) give_up_on_small_stack();
     if (!strcmp(arguments[1], "vfork")) fail_to_spawn();
-    if (!strcmp(arguments[1], "hung driver")) hang_in_driver();
+    if (!strcmp(arguments[1], "hung driver")) hang_in("cuDeviceGetUuid");
+    if (!strcmp(arguments[1], "unseen fault")) fault_unseen();
     if (!strcmp(arguments[1], "failing threads")) keep_failing(context);
     return GIVES_UP;
 }

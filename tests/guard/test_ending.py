@@ -33,12 +33,16 @@ def test_the_verdict_at_exit_uses_neither_the_programs_callbacks_nor_its_stack(g
     assert len(guard.events("fatal")) == guard.log.read_text().count('"cause":"out_of_memory"') == 1
 
 
-def test_a_driver_that_hangs_does_not_keep_the_process_alive(guard, ending):
+@pytest.mark.parametrize("way", ["hung driver", "hung with no failure"])
+def test_a_driver_that_hangs_does_not_keep_the_process_alive(guard, ending, way):
     env = {"CUDARETRY_RECLAIM_TIMEOUT": "50ms"}
-    result = guard.command(
-        "--log", guard.log, ending, "hung driver", env=env, check=False, timeout=10
-    )
+    result = guard.command("--log", guard.log, ending, way, env=env, check=False, timeout=10)
     assert (result.returncode, guard.events("fatal")) == (3, [])
+
+
+def test_a_fault_that_no_call_returned_gets_its_verdict_at_exit(guard, ending):
+    result = guard.command("--log", guard.log, ending, "unseen fault", check=False)
+    assert (result.returncode, [each["kind"] for each in guard.events("fatal")]) == (3, ["sticky"])
 
 
 def test_threads_that_go_on_failing_do_not_keep_the_process_alive(guard, ending):
