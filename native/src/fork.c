@@ -18,6 +18,11 @@
 #include "reclaim/turn.h"
 #include "retry/unrescued.h"
 
+static void before_fork(void) {
+    lock();
+    unrescued_before_fork();
+}
+
 /* The lock was taken before the fork, so no list is half changed. */
 static void in_child(void) {
     sync_start();
@@ -42,5 +47,5 @@ static void in_child(void) {
 /* First of all constructors, so that other libraries' fork handlers find the lock usable. */
 __attribute__((constructor(101))) static void set_up(void) {
     sync_start();
-    pthread_atfork(lock, unlock, in_child);
+    pthread_atfork(before_fork, unlock, in_child);
 }

@@ -1,6 +1,9 @@
 /* Runs out of memory, and then ends with status 3 in the way that its argument names. */
 #include <dlfcn.h>
+#include <execinfo.h>
+#include <link.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,6 +89,45 @@ static void keep_failing(void *context) {
     usleep(20000);
 }
 
+static atomic_bool walks_slowly, is_walking;
+
+static int linger(struct dl_phdr_info *module, size_t size, void *unused) {
+    (void)module, (void)size, (void)unused;
+    if (!atomic_exchange(&is_walking, 1)) usleep(100000);
+    return 1;
+}
+
+/* Stands in for libc's, which walks the libraries before GCC 12. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int backtrace(void **frames, int depth) {
+    Dl_info caller;
+    if (walks_slowly && dladdr(__builtin_return_address(0), &caller) &&
+        strstr(caller.dli_fname, "libcudaretry.so"))
+        dl_iterate_phdr(linger, NULL);
+    return ((int (*)(void **, int))dlsym(RTLD_NEXT, "backtrace"))(frames, depth);
+}
+
+static void *fork_once_walking(void *unused) {
+    while (!is_walking)
+        usleep(1000);
+    if (!fork()) {
+        alarm(2);
+        _exit(!dl_iterate_phdr(linger, NULL));
+    }
+    int status = 0;
+    if (wait(&status) < 0 || status) _exit(BROKEN);
+    return unused;
+}
+
+static void fail_during_fork(void) {
+    pthread_t thread;
+    void *block = NULL;
+    walks_slowly = 1;
+    if (pthread_create(&thread, NULL, fork_once_walking, NULL)) exit(BROKEN);
+    cuMemAlloc_v2(&block, (size_t)1 << 40);
+    pthread_join(thread, NULL);
+}
+
 int main(int count, char **arguments) {
     void *made = NULL;
     void *context = NULL;
@@ -102,6 +144,7 @@ int main(int count, char **arguments) {
         return BROKEN;
     if (!strcmp(arguments[1], "freed callbacks")) has_freed_its_data = 1;
     if (!strcmp(arguments[1], "small stack")) give_up_on_small_stack();
+    if (!strcmp(arguments[1], "fork")) fail_during_fork();
     if (!strcmp(arguments[1], "vfork")) fail_to_spawn();
     if (!strcmp(arguments[1], "hung driver")) hang_in("cuDeviceGetUuid");
     if (!strcmp(arguments[1], "unseen fault")) fault_unseen();

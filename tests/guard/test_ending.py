@@ -22,7 +22,7 @@ def ending(cc, tmp_path_factory):
     program = tmp_path_factory.mktemp("ending") / "ending"
     library, driver = (next(PACKAGE.rglob(f"lib{name}.so.1")) for name in ("cudaretry", "cuda"))
     flags = "-I", HERE.parents[1] / "native/include", f"-Wl,-rpath,{library.parent}", "-pthread"
-    cc(HERE / "ending.c", *flags, library, driver, "-o", program)
+    cc(HERE / "ending.c", "-D_GNU_SOURCE", *flags, library, driver, "-o", program)
     return program
 
 
@@ -77,6 +77,10 @@ def test_a_child_can_load_a_library_though_another_thread_was_allocating(guard, 
             while (!allocate(&block, 1 << 20)) release(block);
         }"""
     guard.python(program, str(build("libchurn.so", source)))
+
+
+def test_a_fork_waits_until_a_failed_calls_stack_has_been_read(guard, ending):
+    assert guard.command(ending, "fork", check=False, timeout=10).returncode == 3
 
 
 def test_a_child_that_dies_still_closes_its_files(guard, tmp_path):

@@ -12,9 +12,23 @@
 
 /* A program that runs on for longer has handled the failure. */
 #define SECONDS_TO_DIE 60
+#define LONGEST_FORK_DELAY 1.0
 
 static unrescued *kept; /* guarded by the lock */
 static atomic_bool is_closed;
+static int reading_stacks; /* guarded by the lock */
+
+/* Before GCC 12, backtrace walks the loaded libraries. A child that is forked meanwhile inherits
+ * that walk's lock, and hangs in its first dlopen. */
+static void read_stack(unrescued *failure) {
+    lock();
+    reading_stacks++;
+    unlock();
+    failure->frame_count = backtrace(failure->frames, MOST_FRAMES);
+    lock();
+    if (!--reading_stacks) wake_all();
+    unlock();
+}
 
 /* A repeated failure has no holders, since listing them is slow. The processes are then taken to be
  * those of the failure that it repeats. */
@@ -38,7 +52,7 @@ void unrescued_keep(const report *out, const cudaretry_status *status, const evi
     latest->found = *found;
     latest->waited = waited;
     latest->failed_at = now();
-    latest->frame_count = backtrace(latest->frames, MOST_FRAMES);
+    read_stack(latest);
     copy_printable(latest->allocator, sizeof latest->allocator, allocator);
     if (found->cause == CAUSE_MEMORY) {
         latest->allocated_bytes = activity_own_bytes(found->device);
@@ -91,7 +105,13 @@ bool unrescued_close(void) {
     return atomic_exchange(&is_closed, true);
 }
 
+void unrescued_before_fork(void) {
+    for (double deadline = now() + LONGEST_FORK_DELAY; reading_stacks && wait_until(deadline);)
+        continue;
+}
+
 void unrescued_reset_after_fork(void) {
+    reading_stacks = 0;
     free(kept);
     kept = NULL;
     is_closed = false;

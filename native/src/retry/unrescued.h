@@ -30,4 +30,6 @@ bool unrescued_came_from(const unrescued *failure, const plugin *entry);
 /* Notes that the program's end needs no further verdict. Returns whether that was known. */
 bool unrescued_close(void);
 
+/* Waits for the threads that are reading their stacks. Call it with the lock held. */
+void unrescued_before_fork(void);
 void unrescued_reset_after_fork(void);
