@@ -12,6 +12,7 @@ typedef struct thread {
     void *(*run)(void *);
     void *argument;
     clockid_t clock;
+    double cpu_to_start;
 } thread;
 
 static node running = {&running, &running};
@@ -42,7 +43,9 @@ double program_cpu_seconds(void) {
 static void forget(void *argument) {
     thread *self = argument;
     lock();
-    cpu_of_ended += clock_seconds(CLOCK_THREAD_CPUTIME_ID);
+    /* A thread cannot measure its own end, which costs about twice what its start did. Left out,
+     * that would make a process that is flooded with requests look busy. */
+    cpu_of_ended += clock_seconds(CLOCK_THREAD_CPUTIME_ID) + (2 * self->cpu_to_start);
     list_remove(&self->link);
     unlock();
     free(self);
@@ -51,6 +54,7 @@ static void forget(void *argument) {
 static void *run_counted(void *argument) {
     thread *self = argument;
     is_ours = true;
+    self->cpu_to_start = clock_seconds(CLOCK_THREAD_CPUTIME_ID);
     pthread_getcpuclockid(pthread_self(), &self->clock);
     lock();
     list_append(&running, &self->link);
