@@ -35,6 +35,12 @@ def steps(event):
     return {step["name"]: step["note"] or step["bytes"] for step in event["steps"]}
 
 
+def helpers(guard):
+    """For each rescue, the reclaimers that freed memory."""
+    rescues = guard.events("rescued")
+    return [[step["name"] for step in each["steps"] if step["bytes"]] for each in rescues]
+
+
 def test_the_default_allocator(guard):
     guard.python(CASES, "fragmented", "rescued", "in_a_capture", "throwing", "own_call")
     fragmented, rescued, capturing, _, throwing, _, own_call = guard.events()
@@ -74,23 +80,17 @@ def test_only_a_private_pool_gets_another_frameworks_cache_at_its_first_try(guar
     assert steps(failure)["Python reclaimers"] == "the failing call holds the GIL"
 
 
-@pytest.mark.parametrize(
-    "settings",
-    ["expandable_segments:True", "backend:cudaMallocAsync", "release_lock_on_cudamalloc:False"],
-)
-def test_cupys_cache_is_reached_beside_a_thread_that_reads_statistics(guard, settings):
-    guard.python(CASES, "beside_statistics", env={"PYTORCH_CUDA_ALLOC_CONF": settings})
-    assert [list(steps(each)) for each in guard.events()] == [["cupy"]] * 3
+def test_cupys_cache_is_reached_beside_statistics_and_by_calls_that_hold_the_gil(guard):
+    settings = {"PYTORCH_CUDA_ALLOC_CONF": "release_lock_on_cudamalloc:False"}
+    cases = "second_tries", "second_tries_are_unseen", "beside_statistics"
+    guard.python(CASES, *cases, env=settings)
+    assert helpers(guard) == [["cupy"]] * (2 + 2 + 3)
 
 
-def test_calls_that_hold_the_gil_get_cupys_cache_at_a_second_try(guard):
-    guard.python(CASES, "second_tries")
-    assert [steps(each).get("cupy", 0) >= GiB for each in guard.events("rescued")] == [True, True]
-
-
-def test_expandable_segments_are_emptied_only_on_one_gpu(guard):
+def test_expandable_segments_beside_statistics_and_emptied_only_on_one_gpu(guard):
     settings = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-    guard.python(CASES, "rescued", "on_two_gpus", env=settings)
+    guard.python(CASES, "beside_statistics", "rescued", "on_two_gpus", env=settings)
+    assert helpers(guard) == [["cupy"]] * 3 + [["torch"]]
     assert "several GPUs" in steps(guard.events("failed")[0])["torch"]
 
 
@@ -101,9 +101,11 @@ def test_under_spill_old_pages_of_an_expandable_segment_make_way(guard):
 
 
 @pytest.mark.parametrize("drain", ["on", "off"])
-def test_the_async_backend_is_emptied_only_if_it_may_drain(guard, drain):
+def test_the_async_backend_beside_statistics_and_emptied_only_if_it_may_drain(guard, drain):
     settings = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync", "CUDARETRY_DRAIN": drain}
-    trims = guard.python(CASES, "count_trims", env=settings).stdout
+    cases = "count_trims", "beside_statistics", "exits_beside_statistics"
+    trims = guard.python(CASES, *cases, env=settings).stdout
+    assert helpers(guard) == [["cupy"]] * 3
     assert trims == ("01" if drain == "on" else "00")
 
 

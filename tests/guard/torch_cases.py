@@ -5,9 +5,12 @@ Importing PyTorch takes seconds, so one process runs several. It also works unde
 
 import contextlib
 import ctypes
+import importlib.util
 import os
+import pickle
 import sys
 import threading
+import time
 from pathlib import Path
 
 sys.path[:0] = [os.environ["TORCH_PACKAGES"], str(Path(__file__).parents[2])]
@@ -74,10 +77,11 @@ def runtime_variable(name):
 def count_trims():
     """After the first try of an allocator, and then after a call that nobody repeats."""
     tensor(GiB)
-    gpu.fill()
+    release = gpu.fill()
     for caller in ("cupy", None):
         assert gpu.alloc(by=caller) == plain.OUT_OF_MEMORY
         print(min(runtime_variable("pool_trims").value, 1), end="")
+    release()
 
 
 def throwing():
@@ -134,6 +138,7 @@ def private_pool_with_gil():
 
 def beside_statistics():
     """Only CuPy's cache can help, and a thread keeps asking for the lock that PyTorch holds."""
+    torch.cuda.empty_cache()
     kept, is_over = [tensor(1)], threading.Event()
 
     def watch():
@@ -148,10 +153,33 @@ def beside_statistics():
     finally:
         is_over.set()
         watcher.join()
+    del sys.modules["cupy"]
+
+
+def exits_beside_statistics():
+    """Python shuts down while one daemon thread waits for memory, and another for that one."""
+    import cudaretry
+
+    class SlowToDelete:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.05)
+
+    def watch():
+        while True:
+            torch.cuda.memory_allocated()
+
+    cudaretry.configure(wait=60)
+    gpu.fill()
+    sys.deleted_at_shutdown = SlowToDelete()
+    for work in (watch, lambda: tensor(GiB)):
+        threading.Thread(target=work, daemon=True).start()
+    time.sleep(0.2)
 
 
 def second_tries():
+    torch.cuda.empty_cache()
     storage = tensor(1).untyped_storage()
+    importlib.util.find_spec("cupy")  # as libraries do, to see whether it is installed
     assert "resize_" not in vars(torch.UntypedStorage)
     plain.cupy(gpu.fill())
     import colorsys  # noqa: F401 - the real CuPy's import is followed by many others
@@ -170,6 +198,35 @@ def second_tries():
         contexts.append(error.__context__)
     assert (contexts, storage.nbytes()) == ([None], GiB + 1)
     del buffer, pool
+
+
+def second_tries_are_unseen():
+    """By modes, torch.func, Dynamo and pickle. It follows `second_tries`."""
+    storage, allocate = tensor(0).untyped_storage(), torch._C._dynamo.guards._empty_strided_cuda
+
+    class Refusing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, *_):
+            raise AssertionError(function)
+
+    def transformed(argument):
+        torch.cuda.empty_cache()
+        with Refusing():
+            plain.cupy(gpu.fill())
+            storage.resize_(GiB)
+            plain.cupy(gpu.fill())
+            buffer = allocate((GiB,), (1,), torch.uint8)
+        assert storage.nbytes() == GiB
+        assert buffer.data_ptr()
+        return argument
+
+    torch.func.functionalize(transformed)(torch.empty(1))
+    set_compiler, compiled = torch._C._dynamo.eval_frame.set_eval_frame, []
+    set_compiler(lambda *frame: compiled.append(frame))
+    storage.resize_(0)
+    allocate((1,), (1,), torch.uint8)
+    set_compiler(None)
+    assert not compiled
+    assert pickle.loads(pickle.dumps(torch.UntypedStorage.resize_)) is torch.UntypedStorage.resize_
 
 
 def on_two_gpus():

@@ -11,6 +11,24 @@ from typing import Any
 from cudaretry._core import adapters
 
 
+def _without_modes(torch: Any) -> Any:
+    """Under a dispatch mode or a torch.func transform, a tensor operation may allocate nothing."""
+    core = torch._C
+    included = core.DispatchKeySet(core.DispatchKey.BackendSelect)
+    return core._ForceDispatchKeyGuard(included, core._dispatch_tls_local_exclude_set())
+
+
+def _hide_from_dynamo(torch: Any, function: Any) -> None:
+    """As torch.compiler.disable, which would import Dynamo and add a frame to every call."""
+    function._torchdynamo_disable = True
+    frames = torch._C._dynamo.eval_frame
+    if hasattr(frames, "skip_code"):  # before PyTorch 2.7
+        frames.skip_code(function.__code__)
+    else:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
 def _wrap_resize(torch: Any) -> None:
     first_try = torch.UntypedStorage.resize_
 
@@ -21,17 +39,20 @@ def _wrap_resize(torch: Any) -> None:
         except torch.cuda.OutOfMemoryError:
             if size <= storage.nbytes():  # a tensor never shrinks its storage
                 raise
-        torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage).resize_(size)
+        with torch._C.DisableTorchFunction(), _without_modes(torch):
+            torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage).resize_(size)
         return storage
 
+    # pickle looks a function up by these names.
+    resize_.__module__, resize_.__qualname__ = "torch", "UntypedStorage.resize_"
+    _hide_from_dynamo(torch, resize_)
     torch.UntypedStorage.resize_ = resize_
 
 
 def _wrap_compiled_allocation(torch: Any) -> None:
     """The code that torch.compile generates gets its buffers from this private function."""
-    module = sys.modules.get("torch._C._dynamo.guards")
-    if not (first_try := getattr(module, "_empty_strided_cuda", None)):
-        return
+    guards = torch._C._dynamo.guards
+    first_try = guards._empty_strided_cuda
 
     @functools.wraps(first_try)
     def empty_strided(*arguments: Any) -> Any:
@@ -39,23 +60,35 @@ def _wrap_compiled_allocation(torch: Any) -> None:
             return first_try(*arguments)
         except torch.cuda.OutOfMemoryError:
             sizes, strides, dtype = arguments
-        return torch.empty_strided(sizes, strides, dtype=dtype, device="cuda")
+        with torch._C.DisableTorchFunction(), _without_modes(torch):
+            return torch.empty_strided(sizes, strides, dtype=dtype, device="cuda")
 
-    vars(module)["_empty_strided_cuda"] = empty_strided
+    _hide_from_dynamo(torch, empty_strided)
+    guards._empty_strided_cuda = empty_strided
 
 
 @functools.cache  # so that it runs once
 def _wrap() -> None:
-    _wrap_resize(sys.modules["torch"])
-    _wrap_compiled_allocation(sys.modules["torch"])
+    torch = sys.modules["torch"]
+    _without_modes(torch)  # raises now if this release lacks it, and not in place of a later error
+    _hide_from_dynamo(torch, _without_modes)
+    _wrap_resize(torch)
+    _wrap_compiled_allocation(torch)
 
 
-def wrap_if_needed(importing: str) -> bool:
-    """Returns True once it has done so. A program that uses only PyTorch is left as it is."""
-    if not (adapters.is_imported("torch.storage") and adapters.is_imported("torch.cuda")):
-        return False
-    for name, (framework, _) in adapters.REGISTERED.copy().items():
-        if framework.reclaim and name != "torch" and (name == importing or name in sys.modules):
-            _wrap()
-            return True
-    return False
+def wrap_if_needed(_importing: str) -> bool:
+    """Returns True once nothing is left to do. A program that uses only PyTorch is left as it is.
+
+    It runs inside each of the program's imports, so it must not raise.
+    """
+    try:
+        if not (adapters.is_imported("torch.storage") and adapters.is_imported("torch.cuda")):
+            return False
+        registered = adapters.REGISTERED.copy().values()
+        others = (each.name for each, _ in registered if each.reclaim and each.name != "torch")
+        if not any(sys.modules.get(name) for name in others):
+            return False
+        _wrap()
+    except Exception:  # PyTorch is a mock, failed to import, or has changed its private names
+        return True
+    return True

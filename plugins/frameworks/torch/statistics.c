@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "allocator.h"
 #include "clock.h"
@@ -37,6 +38,23 @@ static bool is_in_statistics(void) {
     return false;
 }
 
+static void sleep_until_exit(void *unused) {
+    (void)unused;
+    for (;;)
+        pause();
+}
+
+/* While Python shuts down, it ends a daemon thread that asks for the GIL, with pthread_exit.
+ * Unwinding PyTorch's frames would abort the process, since they expect no exception from a lock.
+ * So the thread stops here instead, as it does in Python 3.14. */
+static void sleep_without_gil(void) {
+    void *thread_state = found.release_gil();
+    sleep_for(10 * LOOK_EVERY);
+    pthread_cleanup_push(sleep_until_exit, NULL);
+    found.take_gil(thread_state);
+    pthread_cleanup_pop(false);
+}
+
 static int lock_with_gil(pthread_mutex_t *mutex) {
     bool may_release = false;
     for (;;) {
@@ -46,9 +64,7 @@ static int lock_with_gil(pthread_mutex_t *mutex) {
         if (!any_rescue_is_running()) continue;
         if (!may_release && !is_in_statistics()) return pthread_mutex_lock(mutex);
         may_release = true;
-        void *thread_state = found.release_gil();
-        sleep_for(10 * LOOK_EVERY);
-        found.take_gil(thread_state);
+        sleep_without_gil();
     }
 }
 

@@ -1,0 +1,58 @@
+"""The guard's changes to PyTorch, as far as they can be checked without a real one."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import run_command
+
+FRAMEWORKS = Path(__file__).parents[2] / "plugins/frameworks"
+LIBRARY = "int getpid(void); int ask(void) { return getpid(); }"
+PROGRAM = """
+#include "torch/imports.c"
+#include <stdio.h>
+
+int each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data) {
+    return dl_iterate_phdr(visit, data);
+}
+static int replacement(void) { return -7; }
+static void print_mappings(void) {
+    char line[4096];
+    for (FILE *maps = fopen("/proc/self/maps", "r"); fgets(line, sizeof line, maps);)
+        if (strstr(line, "libasks.so")) fputs(line, stdout);
+}
+int main(int count, char **words) {
+    void *library = dlopen(words[1], RTLD_LAZY);
+    int (*ask)(void) = dlsym(library, "ask");
+    print_mappings();
+    redirect_import(library, "getpid", replacement);
+    printf("asked %d\\n", ask());
+    print_mappings();
+    return getpid() < 0;
+}
+"""
+
+
+def test_an_import_is_redirected_however_it_is_bound_and_its_page_stays_protected(build):
+    program = build("redirect", PROGRAM, "-D_GNU_SOURCE", f"-I{FRAMEWORKS}", "-ldl")
+    for flags in ("-Wl,-z,lazy", "-Wl,-z,now,-z,relro", "-Wl,-z,now,-z,norelro", "-fno-plt"):
+        output = run_command([program, build("libasks.so", LIBRARY, flags)]).stdout
+        before, after = output.split("asked -7\n")
+        assert before == after != ""
+
+
+def imports_beside_a_false_torch(kind):
+    import sys
+    import types
+    from unittest.mock import MagicMock
+
+    make = (lambda _: MagicMock()) if kind == "mock" else types.ModuleType
+    sys.modules.update({name: make(name) for name in ("cupy", "torch.cuda", "torch.storage")})
+    import colorsys
+
+    print(colorsys.__name__)
+
+
+@pytest.mark.parametrize("kind", ["mock", "left by a failed import"])
+def test_imports_work_beside_a_false_torch(guard, kind):
+    assert guard.python(imports_beside_a_false_torch, kind).stdout == "colorsys\n"
