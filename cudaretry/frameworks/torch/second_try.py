@@ -8,8 +8,6 @@ import functools
 import sys
 from typing import Any
 
-from cudaretry._core import adapters
-
 
 def _without_modes(torch: Any) -> Any:
     """Under a dispatch mode or a torch.func transform, a tensor operation may allocate nothing."""
@@ -68,27 +66,9 @@ def _wrap_compiled_allocation(torch: Any) -> None:
 
 
 @functools.cache  # so that it runs once
-def _wrap() -> None:
+def wrap() -> None:
     torch = sys.modules["torch"]
     _without_modes(torch)  # raises now if this release lacks it, and not in place of a later error
     _hide_from_dynamo(torch, _without_modes)
     _wrap_resize(torch)
     _wrap_compiled_allocation(torch)
-
-
-def wrap_if_needed(_importing: str) -> bool:
-    """Returns True once nothing is left to do. A program that uses only PyTorch is left as it is.
-
-    It runs inside each of the program's imports, so it must not raise.
-    """
-    try:
-        if not (adapters.is_imported("torch.storage") and adapters.is_imported("torch.cuda")):
-            return False
-        registered = adapters.REGISTERED.copy().values()
-        others = (each.name for each, _ in registered if each.reclaim and each.name != "torch")
-        if not any(sys.modules.get(name) for name in others):
-            return False
-        _wrap()
-    except Exception:  # PyTorch is a mock, failed to import, or has changed its private names
-        return True
-    return True

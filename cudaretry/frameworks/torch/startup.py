@@ -4,8 +4,7 @@ import os
 import sys
 
 from cudaretry import _native
-from cudaretry._core.adapters import ImportWatcher, is_imported
-from cudaretry.frameworks.torch import second_try
+from cudaretry._core.adapters import REGISTERED, ImportWatcher, is_imported
 
 _RELEASE_LOCK = "release_lock_on_cudamalloc"
 _OLD_VARIABLE, _NEW_VARIABLE = VARIABLES = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
@@ -71,9 +70,30 @@ def _on_import(name: str) -> bool:
     return False
 
 
+def _add_second_tries(_importing: str) -> bool:
+    """Returns True once nothing is left to do. A program that uses only PyTorch is left as it is.
+
+    It runs inside each of the program's imports, so it must not raise.
+    """
+    try:
+        if not (is_imported("torch.storage") and is_imported("torch.cuda")):
+            return False
+        others = (each.name for each, _ in REGISTERED.copy().values() if each.reclaim)
+        if _importing.startswith("cudaretry.") or not any(
+            sys.modules.get(name) for name in others if name != "torch"
+        ):
+            return False
+        from cudaretry.frameworks.torch import second_try
+
+        second_try.wrap()
+    except Exception:  # PyTorch is a mock, failed to import, or has changed its private names
+        return True
+    return True
+
+
 def watch() -> None:
-    if not _native.setting("keep_allocators") and not second_try.wrap_if_needed(""):
-        ImportWatcher(second_try.wrap_if_needed)
+    if not _native.setting("keep_allocators") and not _add_second_tries(""):
+        ImportWatcher(_add_second_tries)
     if is_imported("torch.cuda"):
         cap_plans_when_cuda_starts()
     else:
