@@ -1,5 +1,4 @@
 /* Reads the stack, to learn who is making a call and what they may be holding. */
-#include <dlfcn.h>
 #include <stdint.h>
 
 #include "callers.h"
@@ -37,7 +36,8 @@ static bool is_own_library(const char *path, const char *file) {
 
 const framework own_library = {.owns = is_own_library};
 
-static const framework *owner_of(const char *path, const char *file) {
+static const framework *owner_of(const char *path) {
+    const char *file = basename(path);
     for (size_t i = 0; i < sizeof frameworks / sizeof frameworks[0]; i++)
         if (frameworks[i]->owns(path, file)) return frameworks[i];
     return NULL;
@@ -50,38 +50,19 @@ static bool is_cuda_library(const char *file) {
            starts_with(file, "libnv");
 }
 
-static const char *file_of(const struct dl_phdr_info *module) {
-    const char *slash = strrchr(module->dlpi_name, '/');
-    return slash ? slash + 1 : module->dlpi_name;
-}
-
-static label label_of(const struct dl_phdr_info *module) {
-    const char *file = file_of(module);
-    return (label){owner_of(module->dlpi_name, file), is_cuda_library(file), library_of_file(file)};
-}
-
-/* Finds the file that holds each frame. dladdr would be slow, because it also searches the symbols,
- * and some libraries have a hundred thousand. */
-static int label_frames(struct dl_phdr_info *module, size_t size, void *argument) {
-    (void)size;
-    stack *trace = argument;
-    for (int i = 0; i < module->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
-        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X)) continue;
-        uintptr_t start = module->dlpi_addr + segment->p_vaddr;
-        const label *known = NULL;
-        for (int frame = 0; frame < trace->depth; frame++) {
-            if ((uintptr_t)trace->frames[frame] - start >= segment->p_memsz) continue;
-            trace->labels[frame] = known ? *known : label_of(module);
-            known = &trace->labels[frame];
-        }
-    }
-    return 0;
-}
-
 static void read_stack(stack *trace, int depth) {
     trace->depth = read_frames(trace->frames, depth);
-    each_module(label_frames, trace);
+    loaded_file file = {0};
+    label known = {0};
+    for (int frame = 0; frame < trace->depth; frame++) {
+        uintptr_t code = (uintptr_t)trace->frames[frame];
+        if (code < file.start || code >= file.end) {
+            file = file_at(trace->frames[frame]);
+            const char *name = basename(file.path);
+            known = (label){owner_of(file.path), is_cuda_library(name), library_of_file(name)};
+        }
+        trace->labels[frame] = known;
+    }
 }
 
 static bool has_library(const stack *trace) {
@@ -103,34 +84,8 @@ const framework *find_caller(void) {
     return &other;
 }
 
-/* The segment that this thread asked about last. It holds until some library is unloaded. */
-static _Thread_local struct last_segment {
-    uintptr_t start, bytes;
-    unsigned long long unloads;
-    const framework *owner;
-    const char *file;
-} last;
-
-static int find_segment(struct dl_phdr_info *module, size_t size, void *code) {
-    (void)size;
-    if (last.unloads == module->dlpi_subs && (uintptr_t)code - last.start < last.bytes) return 1;
-    for (int i = 0; i < module->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
-        uintptr_t start = module->dlpi_addr + segment->p_vaddr;
-        if (segment->p_type != PT_LOAD || (uintptr_t)code - start >= segment->p_memsz) continue;
-        last = (struct last_segment){start, segment->p_memsz, module->dlpi_subs,
-                                     owner_of(module->dlpi_name, file_of(module)), file_of(module)};
-        return 1;
-    }
-    return 0;
-}
-
 const framework *framework_at(const void *code) {
-    return each_module(find_segment, (void *)code) ? last.owner : NULL;
-}
-
-bool code_is_in(const void *code, const char *file) {
-    return each_module(find_segment, (void *)code) && !strcmp(last.file, file);
+    return owner_of(file_at(code).path);
 }
 
 origin find_origin(void) {
@@ -176,29 +131,12 @@ void tell_caller_of_allocation(int page_device) {
 
 static int find_private_calls(struct dl_phdr_info *module, size_t size, void *found) {
     (void)size;
-    const framework *owner = owner_of(module->dlpi_name, file_of(module));
+    const framework *owner = owner_of(module->dlpi_name);
     if (!owner || !owner->private_calls || owner->is_often_unused) return 0;
     *(const framework **)found = owner;
     return 1;
 }
 
-const framework *loaded_with_private_calls(void) {
-    const framework *found = NULL;
-    each_module(find_private_calls, (void *)&found);
-    return found;
-}
-
-typedef void *thread_state_getter(void);
-
-/* PyGILState_Check cannot be used, because it always says yes once a subinterpreter has existed. */
-bool thread_holds_gil(void) {
-    static _Atomic(thread_state_getter *) running, own;
-    if (!own) { /* a program may load Python at any time */
-        void *newer = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked");
-        running = newer ? newer : dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
-        if (running) own = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
-        (void)dlerror();
-    }
-    void *state = own ? running() : NULL;
-    return state && state == own();
+bool find_loaded_with_private_calls(const framework **found) {
+    return each_module(find_private_calls, (void *)found) >= 0;
 }

@@ -19,5 +19,6 @@ origin find_origin(void);
 bool caller_is_sure_to_repeat(const framework *caller);
 /* Tells a framework of its own allocation, if it wants to know. */
 void tell_caller_of_allocation(int page_device);
-/* A library with `private_calls` that is loaded, and so presumably in use; or NULL. */
-const framework *loaded_with_private_calls(void);
+/* Sets `*found` if a library with `private_calls` is loaded, and so presumably in use. Returns
+ * false if it cannot tell. */
+bool find_loaded_with_private_calls(const framework **found);

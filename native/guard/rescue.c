@@ -5,6 +5,7 @@
 #include "captures.h"
 #include "clock.h"
 #include "faults.h"
+#include "gil.h"
 #include "output.h"
 #include "pause.h"
 #include "rescue.h"
@@ -74,6 +75,7 @@ void start_sharing(void) {
 
 static bool begin(rescue *state, const call *made) {
     cudaretry_attempt *attempt = &state->attempt;
+    look_for_python();
     const framework *who = find_caller();
     if (who == &own_library) return false; /* it retries by itself, with more rungs */
     *attempt = (cudaretry_attempt){.size = sizeof *attempt,

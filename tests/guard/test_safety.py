@@ -15,6 +15,33 @@ from tests.guard import plain
 SHORT_DEADLINE = {"CUDARETRY_RECLAIM_TIMEOUT": "300ms"}
 
 
+@pytest.mark.parametrize("options", [[], ["--spill", "1G"]])
+def test_a_call_with_the_gil_does_not_wait_for_a_walk_of_the_libraries(guard, options):
+    """As in threadpoolctl, whose callback needs the GIL while the loader's lock is held."""
+
+    def program():
+        gpu, with_gil = plain.Gpu(), ctypes.PyDLL("libcuda.so.1").cuMemAlloc_v2
+        faulthandler.dump_traceback_later(20, exit=True)
+        walking, may_end = threading.Event(), threading.Event()
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+        def visit(*_):
+            walking.set()
+            return may_end.wait()
+
+        gpu.make(with_gil, 1 << 50)  # whatever a first failure loads would wait for the walk
+        walker = threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=(visit, None))
+        walker.start()
+        walking.wait()
+        print(*(gpu.make(with_gil, size)[0] for size in (4 << 20, 1 << 49)))
+        may_end.set()
+        walker.join()
+
+    if not hasattr(ctypes.CDLL(None), "_dl_find_object"):
+        pytest.skip("before glibc 2.35, reading the stack waits for the walk")
+    assert guard.python(program, options=options).stdout == "0 2\n"
+
+
 def test_the_allocator_lock_against_the_gil_ends_at_the_deadline(guard):
     def program():
         gpu = plain.Gpu()

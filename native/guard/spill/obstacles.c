@@ -29,7 +29,9 @@ void stop_moving_for(const framework *library) {
 }
 
 const char *obstacle_to_moving(void) {
-    const framework *unseen = lasting_reason ? NULL : loaded_with_private_calls();
+    const framework *unseen = NULL;
+    if (!lasting_reason && !find_loaded_with_private_calls(&unseen))
+        return "the loaded libraries could not be listed";
     if (unseen) stop_moving_for(unseen);
     if (lasting_reason) return lasting_reason;
     if (setting("drain") == 0) return "the drain setting is off";

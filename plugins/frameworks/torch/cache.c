@@ -10,6 +10,7 @@
 
 #include "allocator.h"
 #include "cudaretry.h"
+#include "framework.h"
 #include "statistics.h"
 
 #define MAX_DEVICES 64
@@ -121,7 +122,9 @@ static bool is_first_page_on(int device) {
 
 bool torch_awaits_allocation(int page_device) {
     /* Pages count from the start, since the methods may be found only later. */
-    return is_first_page_on(page_device) || (!has_allocated && allocator_backend() != UNREACHABLE);
+    if (is_first_page_on(page_device)) return true;
+    /* With the GIL the search is slow. PyTorch releases it for all of its usual allocations. */
+    return !has_allocated && !thread_holds_gil() && allocator_backend() != UNREACHABLE;
 }
 
 static bool keeps_lock_in_driver(int page_device) {

@@ -33,8 +33,8 @@ static int is_read_only(struct dl_phdr_info *module, size_t size, void *page) {
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as integers
 static void overwrite(uintptr_t slot, void *value) {
     void *page = (void *)(slot & -(uintptr_t)getpagesize());
-    bool is_protected = each_module(is_read_only, page);
-    if (is_protected && mprotect(page, 1, PROT_READ | PROT_WRITE)) return;
+    int is_protected = each_module(is_read_only, page);
+    if (is_protected < 0 || (is_protected && mprotect(page, 1, PROT_READ | PROT_WRITE))) return;
     atomic_store((_Atomic(void *) *)slot, value);
     if (is_protected) mprotect(page, 1, PROT_READ);
 }

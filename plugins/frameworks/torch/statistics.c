@@ -81,7 +81,6 @@ void let_statistics_release_gil(void) {
     found.take_gil = dlsym(RTLD_DEFAULT, "PyEval_RestoreThread");
     found.function_at = dlsym(allocator_library(), "_Unwind_FindEnclosingFunction");
     (void)dlerror();
-    (void)thread_holds_gil(); /* its first call looks up symbols, which a lock's caller must not */
     if (found.release_gil && found.take_gil && found.function_at)
         redirect_import(allocator_library(), "pthread_mutex_lock", lock_allocator);
 }
