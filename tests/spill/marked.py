@@ -84,8 +84,14 @@ class Gpu(plain.Gpu):
         return self.mark(address, pages * size), handles
 
     def on_host(self, address):
-        """Asks the driver itself, since the guard always answers "on the device"."""
-        return self.get(self.real.cuPointerGetAttribute, MEMORY_TYPE, address) != DEVICE_MEMORY
+        """Asks the driver itself, since the guard always answers "on the device".
+
+        That bypasses the gate, so the question may come while a move has the page unmapped.
+        """
+        kind = ctypes.c_uint64()
+        arguments = ctypes.addressof(kind), MEMORY_TYPE, address
+        until(lambda: self.status(self.real.cuPointerGetAttribute, *arguments) == 0)
+        return kind.value != DEVICE_MEMORY
 
     def host_mib(self):
         return self.sim.host_bytes() // MiB
