@@ -14,10 +14,21 @@ void batch_report_progress(batch *moving) {
     pause_extend();
 }
 
+int batch_surplus_frames(batch *moving, const frame_shape *shape) {
+    int surplus = 0;
+    EACH_TRANSFER(each, moving->out) {
+        surplus += each->spare.handle && !each->has_moved && shapes_are_equal(&each->shape, shape);
+    }
+    EACH_TRANSFER(each, moving->in) {
+        surplus -= transfer_awaits_frame(each) && shapes_are_equal(&each->shape, shape);
+    }
+    return surplus;
+}
+
 void batch_make_gpu_frames(batch *moving) {
     EACH_TRANSFER(each, moving->in) {
-        if (each->has_moved || each->partner || each->spare.handle ||
-            each->shape.bytes > moving->room)
+        if (!transfer_awaits_frame(each) || each->shape.bytes > moving->room ||
+            batch_surplus_frames(moving, &each->shape) >= 0)
             continue;
         if (frame_make(&each->spare, &each->shape, false)) return;
         moving->room -= each->shape.bytes;

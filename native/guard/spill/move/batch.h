@@ -35,6 +35,11 @@ typedef struct transfers {
 #define EACH_TRANSFER(each, list)                                                                  \
     for (transfer * (each) = (list).all; (each) < (list).all + (list).count; (each)++)
 
+/* For a page that comes in. */
+static inline bool transfer_awaits_frame(const transfer *planned) {
+    return !planned->has_moved && !planned->partner && !planned->spare.handle;
+}
+
 typedef struct batch {
     const move_order *order;
     mover *mover;
@@ -47,7 +52,9 @@ typedef struct batch {
 
 /* Extends the deadline of those who wait for the move. */
 void batch_report_progress(batch *moving);
-/* Makes GPU frames for the pages that are to come in, as far as there is room. */
+/* How many more GPU frames of that shape are yet to be left than are awaited. */
+int batch_surplus_frames(batch *moving, const frame_shape *shape);
+/* Makes GPU frames for the pages that come in and can take over none, as far as there is room. */
 void batch_make_gpu_frames(batch *moving);
 /* The page, if it still exists and may leave that side. Needs the pages' lock. */
 page *transfer_find(const transfer *planned, bool on_host);

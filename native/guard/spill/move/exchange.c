@@ -185,32 +185,34 @@ static int move_in(batch *moving, bool with_copies) {
     return status;
 }
 
-static bool any_awaits_a_frame(batch *moving) {
+static bool any_lacks_a_frame(batch *moving) {
     EACH_TRANSFER(each, moving->in) {
-        if (each->page && !each->has_moved) return true;
+        if (each->page && transfer_awaits_frame(each) &&
+            batch_surplus_frames(moving, &each->shape) < 0)
+            return true;
     }
     return false;
 }
 
-/* Frames that need no copy can be released at once, to make those of other shapes. */
-static int reshape_frames(batch *moving) {
-    size_t room = moving->room;
+/* Frames that need no copy can be released at once, to make those of other shapes. That comes
+ * before any copy is queued, since the driver would wait for it. */
+static void reshape_frames(batch *moving) {
     EACH_TRANSFER(each, moving->out) {
-        if (!each->page || each->has_moved || each->needs_copy || move_page(moving, each)) continue;
+        if (!each->page || each->has_moved || each->needs_copy || each->partner ||
+            batch_surplus_frames(moving, &each->shape) <= 0 || move_page(moving, each))
+            continue;
         cu.MemUnmap(each->address, each->shape.bytes);
         frame_release(&each->spare, &each->shape, false);
         moving->room += each->shape.bytes;
     }
-    if (moving->room > room) batch_make_gpu_frames(moving);
-    int status = move_in(moving, true);
-    return status ? status : move_in(moving, false);
+    batch_make_gpu_frames(moving);
 }
 
 static int move_all(batch *moving) {
+    if (any_lacks_a_frame(moving)) reshape_frames(moving);
     int status = swap_pairs(moving);
     if (!status) status = move_in(moving, true);
     if (!status) status = move_in(moving, false);
-    if (!status && any_awaits_a_frame(moving)) status = reshape_frames(moving);
     EACH_TRANSFER(each, moving->out) {
         if (!status && each->page && !each->has_moved) status = move_page(moving, each);
     }
@@ -262,10 +264,7 @@ int exchange(batch *moving) {
     double began = now();
     int status = run_round(moving);
     /* Pages for which no frame had the right shape get new ones, in the room that others left. */
-    if (!status && moving->result.out && any_awaits_a_frame(moving)) {
-        batch_make_gpu_frames(moving);
-        status = run_round(moving);
-    }
+    if (!status && moving->result.out && any_lacks_a_frame(moving)) status = run_round(moving);
     moving->result.seconds = now() - began;
     if (!status && (moving->order->is_paging || (moving->order->is_for_turn && moving->in.count)))
         keep_backups(moving);
