@@ -1,6 +1,8 @@
 /* Drains contexts without ruining a capture, and with a deadline where one is wanted. */
 #include "spill/move/drain.h"
 
+#include <sched.h>
+
 #include "base/threads.h"
 #include "clock.h"
 #include "track/captures.h"
@@ -11,6 +13,8 @@
 #define GLANCE 0.005
 /* A capture that takes longer to begin has failed, and may be waiting for the caller's rescue. */
 #define BRIEF_PAUSE 0.1
+/* Most drains for paging find the GPU nearly idle, and are over sooner than the shortest sleep. */
+#define POLLS_WITHOUT_SLEEP 0.0005
 #define STUCK_WORK_ENDS 0.05
 #define LONGEST_PATIENCE 30.0
 
@@ -103,8 +107,13 @@ int drain_poll(const reach *memory) {
 static int poll_until(const reach *memory, double deadline) {
     if (drain_is_overdue(memory)) return DRAIN_IS_LATE;
     int status = 0;
-    while ((status = drain_poll(memory)) == CU_NOT_READY && now() < deadline)
-        sleep_for(0.0001);
+    double began = now();
+    while ((status = drain_poll(memory)) == CU_NOT_READY && now() < deadline) {
+        if (now() < began + POLLS_WITHOUT_SLEEP)
+            sched_yield();
+        else
+            sleep_for(0.0001);
+    }
     return status;
 }
 
