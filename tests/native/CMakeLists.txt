@@ -15,7 +15,8 @@ endforeach()
 # The pure parts of the guard's planning need no guard. tests/spill/test_replay.py runs `replay`.
 set(plan ${PROJECT_SOURCE_DIR}/guard/spill/plan)
 add_library(pure_plan STATIC
-  ${plan}/forecast.c ${plan}/pacing.c ${plan}/planner.c ${plan}/slowness.c ${plan}/trace.c)
+  ${plan}/forecast.c ${plan}/pacing.c ${plan}/planner.c ${plan}/ranking.c
+  ${plan}/slowness.c ${plan}/trace.c)
 target_include_directories(pure_plan PUBLIC ${PROJECT_SOURCE_DIR}/guard)
 add_executable(replay replay.c)
 foreach(program test_pacing test_planner test_slowness test_trace replay)

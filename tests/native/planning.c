@@ -26,7 +26,7 @@ void start_trace(uint32_t pages) {
 
 void use_in_turn(uint32_t site, uint32_t first, uint32_t end) {
     for (uint32_t page = first; page < end; page++) {
-        trace_add_launch(&recorded, site);
+        trace_add_launch(&recorded, site, 0);
         trace_add_use(&recorded, (page_use){page, 1}, true);
     }
 }

@@ -1,8 +1,8 @@
 /* Replays a recorded trace through the planner, as plan/pager.c drives it.
  *
  * Usage: replay ROOM_MIB training|inference < TRACE. tests/spill/traces/README.md has the format.
- * For each launch it prints the period, and since the launch before: the MiB copied, and the
- * microseconds lost. The last column is the MiB that the launch used in host RAM. */
+ * For each launch it prints the period, and since the launch before: the MiB copied, and the number
+ * of exchanges. The last column is the MiB that the launch used in host RAM. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,12 +12,8 @@
 #define MEBI ((size_t)1 << 20)
 #define MOST_PAGES 4096
 
-/* Microseconds for each MiB, and for each drain. */
+/* Microseconds for each MiB. */
 #define COPY 30.0
-#define REMAP 8.0
-#define REMAP_VACANT 4.0
-#define NEW_HOST_FRAME 300.0
-#define DRAIN 300.0
 /* As in plan/pager.c. */
 #define COSTLY 2
 
@@ -27,10 +23,10 @@ static bool has_host_frame[2 * MOST_PAGES], has_changed[2 * MOST_PAGES], stays[2
 static float site_costs[TRACE_SITES];
 static const paging_state state = {&launches, facts, site_costs, COPY * 1e-6 / MEBI};
 
-static size_t room, on_gpu;
+static size_t room, on_gpu, tensor_bytes, exchanges;
 static uint64_t stays_until;
 static bool is_training;
-static double copied_mib, lost;
+static double copied_mib;
 
 static void require(bool condition, const char *complaint) {
     if (condition) return;
@@ -42,40 +38,33 @@ static double mib_of(uint32_t page) {
     return (double)facts[page].bytes / MEBI;
 }
 
-static void pay_for_move(uint32_t page, bool is_copied) {
-    if (is_copied) copied_mib += mib_of(page);
-    double remap = facts[page].is_empty ? REMAP_VACANT : REMAP;
-    lost += mib_of(page) * (is_copied ? COPY : remap);
-}
-
 /* Takes a frame of the same size from a page on the GPU, first from one that cannot use it. */
-static bool take_host_frame(size_t bytes) {
+static void take_host_frame(size_t bytes) {
     for (int even_if_useful = 0; even_if_useful < 2; even_if_useful++)
         for (uint32_t page = 0; page < launches.page_count; page++) {
             page_facts *other = &facts[page];
             if (!has_host_frame[page] || other->on_host || other->bytes != bytes) continue;
             if (other->has_backup && !even_if_useful) continue;
             has_host_frame[page] = other->has_backup = false;
-            return true;
+            return;
         }
-    return false;
 }
 
 static void move_out(uint32_t page) {
     page_facts *moved = &facts[page];
-    if (!has_host_frame[page] && !take_host_frame(moved->bytes))
-        lost += mib_of(page) * NEW_HOST_FRAME;
+    if (!has_host_frame[page]) take_host_frame(moved->bytes);
     if (moved->has_backup && !moved->is_empty) moved->is_written = has_changed[page];
-    pay_for_move(page, !moved->is_empty && (!moved->has_backup || has_changed[page]));
+    if (!moved->is_empty && (!moved->has_backup || has_changed[page])) copied_mib += mib_of(page);
     moved->has_backup = false;
-    moved->left_empty = moved->is_vacant = moved->is_empty;
+    moved->left_empty = moved->is_empty;
+    moved->is_vacant = moved->is_empty && !moved->is_awaited;
     moved->on_host = has_host_frame[page] = true;
     on_gpu -= moved->bytes;
 }
 
 static void move_in(uint32_t page) {
     page_facts *moved = &facts[page];
-    pay_for_move(page, !moved->is_empty);
+    if (!moved->is_empty) copied_mib += mib_of(page);
     moved->has_backup = !moved->is_empty && !moved->is_written;
     moved->came_empty = moved->is_empty;
     moved->on_host = moved->is_vacant = has_changed[page] = false;
@@ -83,7 +72,7 @@ static void move_in(uint32_t page) {
 }
 
 static void exchange(const page_choice *out, const page_choice *in) {
-    if (out->count || in->count) lost += DRAIN;
+    exchanges += out->count || in->count;
     for (size_t i = 0; i < out->count; i++)
         move_out(out->numbers[i]);
     for (size_t i = 0; i < in->count; i++)
@@ -121,12 +110,11 @@ static uint32_t next_index(char **line, uint32_t limit) {
     return (uint32_t)number;
 }
 
-/* A replay cannot time a launch, so a site with no cost is never tried in host RAM. A trace
- * does not show when a tensor is handed out, so a vacant page comes in at its first launch. */
+/* A replay cannot time a launch, so a site with no cost is never tried in host RAM. */
 static void plan_if_needed(uint64_t number, double cost) {
     bool wants_plan = false;
     EACH_USE(use, &launches, number) {
-        bool may_stay = stays[use->page] && number < stays_until && !facts[use->page].is_vacant;
+        bool may_stay = stays[use->page] && number < stays_until;
         wants_plan |= facts[use->page].on_host && (!may_stay || cost < 0 || cost > COSTLY * COPY);
     }
     if (!wants_plan) return;
@@ -143,7 +131,7 @@ static void launch(char *line) {
     uint32_t site = next_index(&line, TRACE_SITES);
     double cost = next_number(&line);
     site_costs[site] = (float)(cost * 1e-6 / MEBI);
-    uint64_t number = trace_add_launch(&launches, site);
+    uint64_t number = trace_add_launch(&launches, site, tensor_bytes);
     while (*line == ' ') {
         page_use use = {.page = next_index(&line, launches.page_count)};
         use.share = (float)next_number(&line) / 100;
@@ -156,9 +144,24 @@ static void launch(char *line) {
         /* A trace does not show writes, so in training every use counts as one. */
         has_changed[use->page] |= is_training;
     }
-    lost += in_place_mib * (cost < 0 ? COPY : cost);
-    printf("%zu %.0f %.0f %.2f\n", (size_t)launches.period, copied_mib, lost, in_place_mib);
-    copied_mib = lost = 0;
+    printf("%zu %.0f %zu %.2f\n", (size_t)launches.period, copied_mib, exchanges, in_place_mib);
+    copied_mib = 0;
+    exchanges = 0;
+}
+
+static void hand_out_tensor(char *line) {
+    page_choice out = {0};
+    page_choice in = {0};
+    while (*line == ' ') {
+        uint32_t page = next_index(&line, launches.page_count);
+        facts[page].is_awaited = true;
+        if (facts[page].is_vacant && in.count < BATCH_PAGES) in.numbers[in.count++] = page;
+    }
+    if (!in.count) return;
+    trace_find_period(&launches);
+    plan_tensor(&state, room - on_gpu, &out, &in);
+    exchange(&out, &in);
+    require(on_gpu <= room, "the room is overfilled");
 }
 
 static void note_page(char kind, char *line) {
@@ -169,6 +172,7 @@ static void note_page(char kind, char *line) {
     }
     require(kind == 'E' || kind == 'F', "a line is of no known kind");
     facts[page].is_empty = kind == 'E';
+    facts[page].is_awaited = false;
     facts[page].is_vacant &= kind == 'E';
     has_changed[page] = true;
 }
@@ -179,10 +183,15 @@ int main(int count, char **arguments) {
     is_training = !strcmp(arguments[2], "training");
     static char line[1 << 16];
     while (fgets(line, sizeof line, stdin)) {
+        char *rest = line + 1;
         if (line[0] == 'L')
-            launch(line + 1);
+            launch(rest);
+        else if (line[0] == 'T')
+            hand_out_tensor(rest);
+        else if (line[0] == 'B')
+            tensor_bytes = (size_t)next_number(&rest) * MEBI;
         else
-            note_page(line[0], line + 1);
+            note_page(line[0], rest);
     }
     return 0;
 }

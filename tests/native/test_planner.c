@@ -34,7 +34,7 @@ static uint64_t plan_latest(size_t room, bool may_time) {
 }
 
 static void launch_on(uint32_t site, uint32_t first, uint32_t end) {
-    trace_add_launch(&recorded, site);
+    trace_add_launch(&recorded, site, 0);
     for (uint32_t page = first; page < end; page++)
         trace_add_use(&recorded, (page_use){page, 1}, true);
 }
@@ -64,9 +64,9 @@ static void named_pages_come_in_and_take_free_room_first(void) {
 }
 
 static void the_soonest_come_in_and_the_latest_go_out(void) {
-    start_loop(58, 10);
+    start_loop(22, 10);
     plan_latest(0, true);
-    CHECK(LISTS(in, 0, 1, 2) && LISTS(out, 57, 56, 55)); /* a batch is a 16th of the room */
+    CHECK(LISTS(in, 0, 1, 2) && LISTS(out, 21, 20, 19)); /* a batch is a quarter of the room */
 }
 
 static void what_is_far_ahead_does_not_come_in_yet(void) {
@@ -102,6 +102,72 @@ static void a_victim_of_the_same_size_is_preferred_if_nearly_as_good(void) {
     facts[10].bytes = PAGE;
     plan_latest(0, true);
     CHECK(LISTS(out, 11));
+}
+
+static void a_small_page_is_a_dearer_victim(void) {
+    start_loop(12, 0);
+    facts[0].bytes = facts[11].bytes = PAGE / 4;
+    plan_move_out(afresh(), 1, SIZE_MAX, &out);
+    CHECK(LISTS(out, 10));
+}
+
+/* A loop over all pages, in which the tensors take `pages[i]` pages at the launch on page i. It
+ * ends at the launch on page 0. */
+static void start_loop_with_tensors(const uint32_t *pages, uint32_t count, uint32_t on_host) {
+    start(count, on_host);
+    for (uint32_t i = 0; i <= 3 * count; i++) {
+        trace_add_launch(&recorded, HEAVY, pages[i % count] * PAGE);
+        trace_add_use(&recorded, (page_use){i % count, 1}, true);
+    }
+}
+
+static void at_a_short_peak_an_empty_page_goes_out_though_it_is_needed_soon(void) {
+    uint32_t pages[40];
+    for (uint32_t level = 20; level <= 40; level += 20) {
+        for (uint32_t i = 0; i < 40; i++)
+            pages[i] = i < 3 ? 40 : level;
+        start_loop_with_tensors(pages, 40, 1);
+        facts[3].is_empty = true;
+        plan_latest(0, true);
+        CHECK(LISTS(out, level < 40 ? 3 : 39));
+    }
+}
+
+static void data_goes_out_early_only_as_far_as_the_tensors_will_grow(void) {
+    uint32_t pages[40];
+    for (uint32_t growth = 2; growth <= 4; growth++) {
+        for (uint32_t i = 0; i < 40; i++)
+            pages[i] = i == 30 ? 30 + growth : 30;
+        start_loop_with_tensors(pages, 40, 6);
+        for (uint32_t page = 0; page < 6; page++)
+            facts[page].is_empty = facts[page].left_empty = true;
+        plan_latest(0, true);
+        CHECK(in.count == growth && out.count == growth);
+    }
+}
+
+static void data_comes_in_early_only_for_empty_pages_while_the_tensors_shrink(void) {
+    uint32_t pages[40];
+    for (uint32_t i = 0; i < 40; i++)
+        pages[i] = 40 - i;
+    start_loop_with_tensors(pages, 40, 6);
+    facts[38].is_empty = facts[39].is_empty = true;
+    plan_latest(0, true);
+    CHECK(LISTS(in, 0, 1) && LISTS(out, 39, 38));
+}
+
+static void with_no_period_data_comes_in_backwards_for_empty_pages(void) {
+    start(20, 6);
+    use_in_turn(HEAVY, 6, 20);
+    use_in_turn(HEAVY, 0, 6);
+    plan_latest(0, true);
+    CHECK(!recorded.period && LISTS(in, 5));
+    facts[6].is_empty = facts[7].is_empty = facts[8].is_empty = true;
+    plan_latest(0, true);
+    CHECK(LISTS(in, 5, 4, 3) && LISTS(out, 6, 7, 8));
+    facts[5].is_empty = true; /* as in a forward pass */
+    plan_latest(0, true);
+    CHECK(LISTS(in, 5));
 }
 
 /* A loop over twelve pages, of which only the first is in host RAM. It ends at a launch on that. */
@@ -293,6 +359,11 @@ int main(void) {
     RUN(what_is_far_ahead_does_not_come_in_yet);
     RUN(empty_and_unchanged_pages_are_cheaper_victims);
     RUN(a_victim_of_the_same_size_is_preferred_if_nearly_as_good);
+    RUN(a_small_page_is_a_dearer_victim);
+    RUN(at_a_short_peak_an_empty_page_goes_out_though_it_is_needed_soon);
+    RUN(data_goes_out_early_only_as_far_as_the_tensors_will_grow);
+    RUN(data_comes_in_early_only_for_empty_pages_while_the_tensors_shrink);
+    RUN(with_no_period_data_comes_in_backwards_for_empty_pages);
     RUN(a_light_page_stays_unless_there_is_room);
     RUN(a_light_page_is_the_first_victim);
     RUN(a_light_page_displaces_only_a_clearly_lighter_one);

@@ -67,7 +67,7 @@ static void ignores_pages_that_are_no_keys(void) {
 
 static void add_wide_steps(uint32_t steps, uint32_t length, uint32_t width) {
     for (uint32_t i = 0; i < steps * length; i++) {
-        trace_add_launch(&recorded, FREE);
+        trace_add_launch(&recorded, FREE, 0);
         for (uint32_t page = 0; page < width; page++)
             trace_add_use(&recorded, (page_use){(i % length) + page, 1}, true);
     }
@@ -128,7 +128,7 @@ static void adds_up_what_a_period_costs_in_place(void) {
     start_trace(STEP);
     for (int step = 0; step < 3; step++) {
         use_in_turn(ONE_PASS, 0, 20);
-        trace_add_launch(&recorded, HEAVY);
+        trace_add_launch(&recorded, HEAVY, 0);
         trace_add_use(&recorded, (page_use){0, 0.5F}, true);
         trace_add_use(&recorded, (page_use){0, 0.5F}, true); /* a second pointer is no new use */
         use_in_turn(UNTIMED, 0, 1);

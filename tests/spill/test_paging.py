@@ -99,6 +99,7 @@ def test_empty_pages_are_not_copied(guard):
     def program(sim):
         gpu = Squeezed(sim)
         allocator = Allocator(gpu, segment_mib=2)
+        allocator.new(ARRAY)  # Reports begin only after the first segment has been made.
         # Each size has a segment of its own, and only one holds a tensor at a time.
         sizes = range(4 * MiB, 16 * MiB, 2 * MiB)
         for tensor in [allocator.new(nbytes) for nbytes in sizes]:

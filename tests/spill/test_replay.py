@@ -3,12 +3,14 @@
 import lzma
 import subprocess
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import pytest
 
 from tests.support.processes import ROOT
 
+PLANNER = ("trace", "forecast", "ranking", "planner")
 COSTLY = 60  # microseconds for each MiB, which is twice a copy
 
 
@@ -20,20 +22,24 @@ class Job(NamedTuple):
     # most of it both ways.
     most_copied: float
     most_crossed: float  # copied, or used in place
+    most_exchanges: int
+    repeats: bool = True
 
 
 JOBS = {
-    "transformer": Job("training", 3100, 508, most_copied=2.1, most_crossed=2.4),
-    "llama": Job("training", 15700, 2449, most_copied=1.5, most_crossed=2.1),
-    "flux": Job("inference", 6050, 1366, most_copied=0.7, most_crossed=1.2),
-    "decoding": Job("inference", 6600, 945, most_copied=0.02, most_crossed=1.05),
+    "transformer": Job("training", 3112, 502, 2.1, 2.15, most_exchanges=13),
+    "resnet": Job("training", 4006, 974, 1.85, 1.9, most_exchanges=11),
+    "llama": Job("training", 11218, 2449, 1.65, 1.9, most_exchanges=26),
+    "ragged": Job("training", 15776, 2450, 2.6, 2.65, most_exchanges=170, repeats=False),
+    "flux": Job("inference", 8492, 1347, 0.4, 1.2, most_exchanges=12),
+    "decoding": Job("inference", 6600, 945, 0.02, 1.05, most_exchanges=0),
 }
 
 
 @pytest.fixture(scope="module")
 def replay(cc, tmp_path_factory):
     program, guard = tmp_path_factory.mktemp("replay") / "replay", ROOT / "native/guard"
-    planner = [guard / f"spill/plan/{name}.c" for name in ("trace", "forecast", "planner")]
+    planner = [guard / f"spill/plan/{name}.c" for name in PLANNER]
     cc(f"-I{guard}", ROOT / "tests/native/replay.c", *planner, "-o", program)
     return program
 
@@ -45,10 +51,10 @@ def launches_in(trace):
         kind, number, *rest = line.split(maxsplit=3)
         if kind == "L":
             yield float(rest[0]), sum(live.values())
-            continue
         if kind == "P":
             sizes[number] = int(rest[0])
-        live[number] = 0 if kind == "E" else sizes[number]
+        if kind in "PEF":
+            live[number] = 0 if kind == "E" else sizes[number]
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -57,13 +63,16 @@ def test_a_settled_step_moves_little_more_than_it_must(replay, name):
     trace = lzma.decompress((Path(__file__).parent / f"traces/{name}.xz").read_bytes()).decode()
     output = subprocess.check_output([replay, str(job.room), job.kind], input=trace, text=True)
     rows = [map(float, line.split()) for line in output.splitlines()[-job.step :]]
-    periods, copied, _, in_place = zip(*rows, strict=True)
+    periods, copied, exchanges, in_place = zip(*rows, strict=True)
     costs, live = zip(*list(launches_in(trace))[-job.step :], strict=True)
     lacking = max(live) - job.room
 
-    assert set(periods) == {job.step}
+    if job.repeats:
+        assert mode(periods) == job.step and all(each % job.step == 0 and each for each in periods)
+    assert sum(exchanges) <= job.most_exchanges
     assert sum(copied) <= job.most_copied * lacking
     # Less than is lacking would mean that the replay has lost count.
     assert 0.95 * lacking <= sum(copied) + sum(in_place) <= job.most_crossed * lacking
-    # A launch that has not been timed may be costly too.
-    assert all(0 <= cost <= COSTLY for cost, mib in zip(costs, in_place, strict=True) if mib)
+    used_in_place = [(cost, mib) for cost, mib in zip(costs, in_place, strict=True) if mib]
+    assert sum(cost * mib for cost, mib in used_in_place) <= COSTLY * sum(in_place)
+    assert all(cost >= 0 for cost, _ in used_in_place)  # An untimed launch may be costly too.

@@ -220,6 +220,11 @@ uint64_t tensor_end(const page *listed, uint64_t address) {
     return 0;
 }
 
+size_t tensors_bytes(int device) {
+    int64_t bytes = totals[device].bytes;
+    return bytes > 0 ? (size_t)bytes : 0;
+}
+
 size_t tensors_peak(int device) {
     return (size_t)totals[device].peak;
 }

@@ -35,6 +35,8 @@ bool page_has_tensors(const struct page *listed);
 bool page_has_small_tensors(const struct page *listed);
 /* Where the tensor at an address in that page ends, or 0 if none is there. */
 uint64_t tensor_end(const struct page *listed, uint64_t address);
+/* What tensors take of a GPU's pages now. */
+size_t tensors_bytes(int device);
 /* The most that tensors have taken of a GPU's pages: ever, and since the last such call. */
 size_t tensors_peak(int device);
 size_t tensors_take_recent_peak(int device);

@@ -6,6 +6,8 @@
 
 /* A page that was used this recently may be in the middle of a burst. */
 #define JUST_USED 4
+/* What room is worth far from the tensors' peak, against 1 at the peak. */
+#define LEAST_SCARCITY 0.01
 
 static uint64_t age_of(const trace *of, uint32_t page) {
     return of->launch_count + 1 - MAX(of->pages[page].last_use, of->pages[page].born);
@@ -27,9 +29,19 @@ static outlook by_own_past(const trace *of, uint32_t page) {
     return (outlook){.next = due - of->launch_count, .is_foretold = true};
 }
 
-static void add_launch(const trace *of, uint64_t number, uint64_t period, const float *site_costs,
+/* How much must be in host RAM is settled near the tensors' peak. Elsewhere, empty pages can make
+ * room with no copy. So a launch counts for half as much with each 4% that it is below the peak. */
+static double scarcity_at(const launch_record *launch, int64_t peak) {
+    double share = peak ? (double)launch->tensor_bytes / (double)peak : 1;
+    for (int squared = 0; squared < 4; squared++)
+        share *= share;
+    return LEAST_SCARCITY + share;
+}
+
+static void add_launch(const trace *of, uint64_t number, double relief, const float *site_costs,
                        outlook *outlooks) {
     const launch_record *made = trace_launch(of, number);
+    uint64_t period = of->period;
     float cost = site_costs[made->site];
     bool has_changed = number > period && 2 * period < TRACE_LAUNCHES &&
                        made->key != trace_launch(of, number - period)->key;
@@ -42,6 +54,8 @@ static void add_launch(const trace *of, uint64_t number, uint64_t period, const 
         if (found->is_unused || next < found->next) {
             found->next = next;
             found->is_foretold = next == ahead;
+            found->relief = found->is_foretold ? relief : (double)next;
+            found->growth = made->tensor_bytes - trace_launch(of, of->launch_count)->tensor_bytes;
         }
         found->is_unused = false;
         found->in_place += cost < 0 ? 0 : (double)(cost * use->share);
@@ -49,16 +63,37 @@ static void add_launch(const trace *of, uint64_t number, uint64_t period, const 
     }
 }
 
-void forecast(const trace *of, const float *site_costs, outlook *outlooks) {
-    uint64_t period = of->period;
-    for (uint32_t page = 0; page < of->page_count; page++) {
-        uint64_t age = age_of(of, page);
-        outlooks[page] = period ? (outlook){.next = age, .is_unused = true} : by_own_past(of, page);
+/* Returns the tensors' peak. */
+static int64_t add_period(const trace *of, const float *site_costs, outlook *outlooks) {
+    uint64_t first = of->launch_count + 1 - of->period;
+    int64_t peak = 0;
+    double whole = 0;
+    double so_far = 0;
+    for (uint64_t number = first; number <= of->launch_count; number++)
+        peak = MAX(peak, trace_launch(of, number)->tensor_bytes);
+    for (uint64_t number = first; number <= of->launch_count; number++)
+        whole += scarcity_at(trace_launch(of, number), peak);
+    for (uint64_t number = first; number <= of->launch_count; number++) {
+        so_far += scarcity_at(trace_launch(of, number), peak);
+        add_launch(of, number, (double)of->period * so_far / whole, site_costs, outlooks);
     }
-    for (uint64_t number = of->launch_count + 1 - period; number <= of->launch_count; number++)
-        add_launch(of, number, period, site_costs, outlooks);
+    return peak;
+}
+
+int64_t forecast(const trace *of, const float *site_costs, outlook *outlooks) {
+    for (uint32_t page = 0; page < of->page_count; page++) {
+        outlook *each = &outlooks[page];
+        *each = of->period ? (outlook){.next = age_of(of, page), .is_unused = true}
+                           : by_own_past(of, page);
+        each->relief = (double)each->next;
+    }
+    if (!of->period) return 0;
+    int64_t peak = add_period(of, site_costs, outlooks);
     /* A page that is newer than the period has had no chance to be used. */
-    for (uint32_t page = 0; page < of->page_count; page++)
-        if (outlooks[page].is_unused && outlooks[page].next <= period)
-            outlooks[page] = (outlook){.next = outlooks[page].next, .untimed = TRACE_LAUNCHES};
+    for (outlook *each = outlooks; each < outlooks + of->page_count; each++) {
+        if (!each->is_unused || each->next > of->period) continue;
+        each->is_unused = false;
+        each->untimed = TRACE_LAUNCHES;
+    }
+    return peak - trace_launch(of, of->launch_count)->tensor_bytes;
 }

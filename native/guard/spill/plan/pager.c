@@ -91,7 +91,8 @@ static bool record(const call *launch, const pointers *found, paged_launch *page
     gpu_state *gpu = paged->gpu;
     if (!gpu) return false;
     paged->named.site = timings_site(&gpu->timings, launch, bytes);
-    paged->request.number = trace_add_launch(&gpu->trace, paged->named.site);
+    paged->request.number =
+        trace_add_launch(&gpu->trace, paged->named.site, tensors_bytes(gpu->device));
     for (size_t i = 0; i < found->count; i++)
         record_operand(gpu, found->all[i], ends[i]);
     return true;

@@ -1,163 +1,29 @@
-/* What is needed soonest comes in. What goes out is whatever gives room for the longest, for what
- * it costs to be without it. A page that takes less time to use in host RAM than to move stays
- * there. */
+/* What is needed soonest comes in, and what ranking.c puts first goes out. A page that takes less
+ * time to use in host RAM than to move stays there. */
 #include "spill/plan/planner.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "spill/plan/forecast.h"
-
-#define MEBIBYTE ((size_t)1 << 20)
-
-/* What it costs to move a page out and back, in copies of it. */
-#define EMPTY_COST 0.25
-#define UNCHANGED_COST 1.0
-#define WRITTEN_COST 2.1
-/* A page that is only read may stay at a little more than that. Its uses then overlap the CPU's
- * work, which they cannot while the program waits for a move. */
-#define READ_IN_PLACE_COST 1.5
-/* What a use that has not been timed is hoped to cost. If the page could then stay, it is timed. */
-#define UNTIMED_COST 0.5
-/* With no period, an empty page that was used this recently is one that the allocator reuses. */
-#define RECENT_LAUNCHES 64
+#include "spill/plan/ranking.h"
 
 /* Each exchange costs a drain, and each page that comes in early costs room. */
-#define LARGEST_BATCH (512 * MEBIBYTE)
-#define BATCHES_IN_ROOM 16
-#define HORIZONS_IN_PERIOD 8
+#define LARGEST_BATCH ((size_t)1 << 30)
+#define BATCHES_IN_ROOM 4
+#define HORIZONS_IN_PERIOD 6
 #define HORIZON_WITH_NO_PERIOD 64
 #define SHORTEST_VERDICT 256
 #define NEARLY_AS_GOOD 0.7
 /* More than timings differ by chance, so that two pages do not keep changing places. */
 #define CLEARLY_WORSE 1.3
 
-typedef struct candidate {
-    uint32_t page;
-    uint64_t serial;
-    size_t bytes;
-    uint64_t next; /* 0 for a page that the launch names */
-    double cost;   /* of being without it, in copies */
-    double worth;  /* of moving it out */
-    bool is_foretold, is_light, may_be_light;
-} candidate;
-
-typedef struct ranking {
-    uint64_t period;
-    candidate *all;         /* by page number at first, and then sorted */
-    candidate *gpu, *host;  /* each runs from the page that is most worth moving out */
-    size_t on_gpu, on_host; /* how many */
-    size_t gpu_bytes;
-} ranking;
-
-static double round_trip(const page_facts *facts) {
-    if (facts->is_empty) return EMPTY_COST;
-    return facts->has_backup && !facts->is_written ? UNCHANGED_COST : WRITTEN_COST;
-}
-
-/* The most that its uses may cost, if it is to stay in host RAM. */
-static double in_place_limit(const page_facts *facts) {
-    if (facts->on_host ? facts->left_empty : facts->is_empty) return EMPTY_COST;
-    return facts->is_written && !facts->came_empty ? WRITTEN_COST : READ_IN_PLACE_COST;
-}
-
-static candidate assess(const paging_state *state, uint32_t page, const outlook *ahead,
-                        uint64_t period) {
-    const page_facts *facts = &state->pages[page];
-    candidate found = {.page = page,
-                       .serial = state->trace->pages[page].serial,
-                       .bytes = facts->bytes,
-                       .next = facts->is_awaited ? 1 : ahead->next,
-                       .cost = round_trip(facts),
-                       .is_foretold = ahead->is_foretold};
-    double in_place = ahead->in_place / state->copy_cost;
-    found.may_be_light = period && !facts->is_vacant && !facts->is_awaited &&
-                         in_place + (UNTIMED_COST * ahead->untimed) < in_place_limit(facts);
-    found.is_light = found.may_be_light && !ahead->untimed;
-    if (found.is_light) {
-        /* It stays out for good, and costs only what its uses do. */
-        found.next = MAX(period, ahead->next);
-        found.cost = MAX(MIN(in_place, found.cost), 1e-6);
-    }
-    found.worth = (double)found.next / found.cost;
-    /* The time of an empty page's last use says little, and no page costs less to be wrong about.
-     */
-    if (!period && facts->is_empty && found.next > RECENT_LAUNCHES) found.worth *= TRACE_LAUNCHES;
-    return found;
-}
-
-/* With no period, a page is expected to be used as often as in its last burst. One whose tensors
- * come and go is expected to be used heavily. */
-static bool may_stay_unforetold(const paging_state *state, const page_use *use, double cost) {
-    const page_facts *facts = &state->pages[use->page];
-    const uint32_t *uses = state->trace->pages[use->page].burst_uses;
-    double each = cost < 0 ? UNTIMED_COST : cost / state->copy_cost;
-    return !facts->is_empty && !facts->came_empty && !facts->left_empty &&
-           each * MAX(uses[0], uses[1]) < in_place_limit(facts);
-}
-
-static void assess_named(const paging_state *state, const launch_request *launch, ranking *pages) {
-    double cost = state->site_costs[trace_launch(state->trace, launch->number)->site];
-    EACH_USE(use, state->trace, launch->number) {
-        candidate *named = &pages->all[use->page];
-        named->next = 0;
-        if (!pages->period) named->may_be_light = may_stay_unforetold(state, use, cost);
-        if (cost < 0 && !launch->may_time) named->may_be_light = false;
-    }
-}
-
-static int by_worth_then_age(const void *one, const void *other) {
-    const candidate *left = one;
-    const candidate *right = other;
-    if (left->worth != right->worth) return left->worth > right->worth ? -1 : 1;
-    return left->serial < right->serial ? -1 : 1;
-}
-
-static int by_next_use(const void *one, const void *other) {
-    const candidate *left = one;
-    const candidate *right = other;
-    if (left->next != right->next) return left->next < right->next ? -1 : 1;
-    return left->serial < right->serial ? -1 : 1;
-}
-
-/* If host memory has run out, no page is ranked. Free `all` afterwards. */
-static ranking rank(const paging_state *state, const launch_request *launch,
-                    const page_choice *needed) {
-    uint32_t count = state->trace->page_count;
-    outlook *outlooks = malloc((count + 1) * sizeof *outlooks);
-    ranking pages = {.all = outlooks ? malloc((3 * (size_t)count + 1) * sizeof(candidate)) : NULL};
-    if (pages.all) {
-        pages.gpu = pages.all + count;
-        pages.host = pages.gpu + count;
-        pages.period = state->trace->period;
-        forecast(state->trace, state->site_costs, outlooks);
-        for (uint32_t page = 0; page < count; page++) {
-            pages.all[page] = assess(state, page, &outlooks[page], pages.period);
-            if (!state->pages[page].on_host) pages.gpu_bytes += state->pages[page].bytes;
-        }
-        if (launch) assess_named(state, launch, &pages);
-        for (size_t i = 0; needed && i < needed->count; i++)
-            pages.all[needed->numbers[i]].next = 0;
-        for (const candidate *each = pages.all; each < pages.gpu; each++) {
-            if (!each->bytes) continue;
-            if (state->pages[each->page].on_host)
-                pages.host[pages.on_host++] = *each;
-            else if (each->next)
-                pages.gpu[pages.on_gpu++] = *each;
-        }
-        qsort(pages.gpu, pages.on_gpu, sizeof(candidate), by_worth_then_age);
-        qsort(pages.host, pages.on_host, sizeof(candidate),
-              launch || needed ? by_next_use : by_worth_then_age);
-    }
-    free(outlooks);
-    return pages;
-}
-
 static bool may_displace(const candidate *wanted, const candidate *victim) {
     /* An exchange that is made for good need only be clearly for the better. */
     if (wanted->may_be_light)
         return wanted->is_light && victim->is_light && CLEARLY_WORSE * victim->cost < wanted->cost;
+    /* The order of last use is a poor guide, so it is not worth a copy out. */
+    if (wanted->next && !wanted->is_foretold) return victim->is_empty;
     return victim->next > 2 * wanted->next;
 }
 
@@ -165,6 +31,7 @@ typedef struct plan {
     const ranking *pages;
     page_choice *out, *in;
     size_t room, bytes_in;
+    int64_t for_tensors; /* the room, and the empty pages on the GPU, as the plan leaves them */
 } plan;
 
 /* A victim of the same size hands on its frame, which is faster than making one. So if one is
@@ -180,10 +47,18 @@ static void prefer_same_size(candidate *first, const candidate *end, const candi
     }
 }
 
+/* Whether the page would find room in time with no more data going out. Data comes in as tensors
+ * are freed. A page that is filled is taken to last until their peak. */
+static bool can_wait(const plan *making, const candidate *wanted, int64_t for_tensors) {
+    return wanted->next &&
+           (wanted->is_empty ? making->pages->peak_growth : wanted->growth) <= for_tensors;
+}
+
 /* Adds the page, and those that must make room for it. Returns false if that is not worth it. */
 static bool bring_in(plan *making, const candidate *wanted) {
     size_t victims = making->out->count;
     size_t room = making->room;
+    int64_t for_tensors = making->for_tensors - (wanted->is_empty ? 0 : (int64_t)wanted->bytes);
     if (room < wanted->bytes)
         prefer_same_size(making->pages->gpu + victims, making->pages->gpu + making->pages->on_gpu,
                          wanted);
@@ -191,30 +66,43 @@ static bool bring_in(plan *making, const candidate *wanted) {
         if (victims == MIN(making->pages->on_gpu, BATCH_PAGES)) return false;
         const candidate *victim = &making->pages->gpu[victims];
         if (!may_displace(wanted, victim)) return false;
+        if (victim->needs_copy && !victim->is_light && can_wait(making, wanted, for_tensors))
+            return false;
+        if (!victim->is_empty) for_tensors += (int64_t)victim->bytes;
         making->out->numbers[victims] = victim->page;
         room += victim->bytes;
     }
     if (making->in->count == BATCH_PAGES) return false;
     making->in->numbers[making->in->count++] = wanted->page;
     making->out->count = victims;
+    making->for_tensors = for_tensors;
     making->room = room - wanted->bytes;
     making->bytes_in += wanted->bytes;
     return true;
 }
 
+/* With no period, a miss on a page with data is taken for a backward pass, which needs the other
+ * pages in the reverse of the order in which it last used them. */
+static bool is_due(const plan *making, const candidate *wanted) {
+    const ranking *pages = making->pages;
+    if (pages->period)
+        return wanted->is_foretold && wanted->next <= (pages->period / HORIZONS_IN_PERIOD) + 1;
+    if (wanted->is_foretold) return wanted->next <= HORIZON_WITH_NO_PERIOD;
+    return !wanted->is_empty && !pages->all[making->in->numbers[0]].is_empty;
+}
+
 static void look_ahead(plan *making) {
     const ranking *pages = making->pages;
     size_t batch = MIN(LARGEST_BATCH, pages->gpu_bytes / BATCHES_IN_ROOM);
-    uint64_t horizon =
-        pages->period ? (pages->period / HORIZONS_IN_PERIOD) + 1 : HORIZON_WITH_NO_PERIOD;
     for (const candidate *each = pages->host; each < pages->host + pages->on_host; each++) {
-        if (!each->next || !each->is_foretold || each->may_be_light) continue;
-        if (each->next > horizon || making->bytes_in >= batch || !bring_in(making, each)) return;
+        if (!each->next || each->may_be_light || !is_due(making, each)) continue;
+        if (making->bytes_in >= batch || !bring_in(making, each)) return;
     }
 }
 
 static void bring_in_needed(plan *making) {
     const ranking *pages = making->pages;
+    making->for_tensors = (int64_t)(pages->empty_bytes + making->room);
     for (const candidate *each = pages->host; each < pages->host + pages->on_host; each++)
         if (!each->next && !each->may_be_light) bring_in(making, each);
     if (making->in->count) look_ahead(making);
@@ -259,9 +147,7 @@ void plan_move_out(const paging_state *state, size_t bytes, size_t limit, page_c
 void plan_move_out_for_turn(const paging_state *state, size_t bytes, size_t limit,
                             page_choice *out) {
     ranking pages = rank(state, NULL, NULL);
-    for (size_t i = 0; i < pages.on_gpu; i++)
-        pages.gpu[i].worth = 1 / round_trip(&state->pages[pages.gpu[i].page]);
-    if (pages.all) qsort(pages.gpu, pages.on_gpu, sizeof(candidate), by_worth_then_age);
+    rank_by_cost_alone(state, &pages);
     take_in_order(&pages, bytes, limit, out);
 }
 

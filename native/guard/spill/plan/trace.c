@@ -32,9 +32,9 @@ bool trace_note_page(trace *of, uint32_t number, uint64_t serial) {
     return true;
 }
 
-uint64_t trace_add_launch(trace *of, uint32_t site) {
-    of->launches[++of->launch_count % TRACE_LAUNCHES] =
-        (launch_record){.first_use = of->use_count, .site = site};
+uint64_t trace_add_launch(trace *of, uint32_t site, size_t tensor_bytes) {
+    of->launches[++of->launch_count % TRACE_LAUNCHES] = (launch_record){
+        .first_use = of->use_count, .site = site, .tensor_bytes = (int64_t)tensor_bytes};
     return of->launch_count;
 }
 

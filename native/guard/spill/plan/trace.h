@@ -19,6 +19,7 @@ typedef struct page_use {
 typedef struct launch_record {
     uint64_t key; /* equal for launches that name the same large tensors, and 0 if there are none */
     uint64_t first_use;
+    int64_t tensor_bytes; /* that a framework's tensors took at the time; 0 with no reports */
     uint32_t site;
 } launch_record;
 
@@ -43,7 +44,7 @@ typedef struct trace {
 /* Call it before a page's number is used. Returns false if host memory has run out. */
 bool trace_note_page(trace *of, uint32_t number, uint64_t serial);
 /* Launches are numbered from 1. Returns the new one's number. */
-uint64_t trace_add_launch(trace *of, uint32_t site);
+uint64_t trace_add_launch(trace *of, uint32_t site, size_t tensor_bytes);
 /* Adds to the latest launch. `is_key` is false for a page whose tensors come and go irregularly. */
 void trace_add_use(trace *of, page_use use, bool is_key);
 
