@@ -51,6 +51,7 @@ USUAL = {
 }
 WORKLOADS = USUAL | {
     "moe": Workload("moe", "transformers.models.mixtral.modeling_mixtral"),
+    "prefill": Workload("prefill", LLAMA, cycle=11, steps=17),
     "convnext": Workload("convnext", "torchvision"),
     "unet": Workload("unet", "diffusers.models.unets.unet_2d_condition"),
     "recommender": Workload("recommender"),

@@ -14,20 +14,26 @@ const float site_costs[SITE_COUNT] = {[FREE] = 0,
                                       [HEAVY] = (float)(70 * COPY_COST),
                                       [UNTIMED] = -1};
 
+void note_pages(uint32_t first, uint32_t end, page_kind kind) {
+    for (uint32_t page = first; page < end; page++)
+        CHECK(trace_note_page(&recorded, page, page + 1, kind));
+}
+
 /* The rings are large, and nothing in them is read before it is written. */
 void start_trace(uint32_t pages) {
     free(recorded.pages);
     recorded.pages = NULL;
     recorded.page_count = 0;
-    recorded.launch_count = recorded.use_count = recorded.period = recorded.period_sought_at = 0;
-    for (uint32_t page = 0; page < pages; page++)
-        CHECK(trace_note_page(&recorded, page, page + 1));
+    recorded.launch_count = recorded.use_count = 0;
+    for (int kind = 0; kind < PERIOD_KINDS; kind++)
+        recorded.periods[kind] = recorded.sought_at[kind] = 0;
+    note_pages(0, pages, PAGE_IS_REUSED);
 }
 
 void use_in_turn(uint32_t site, uint32_t first, uint32_t end) {
     for (uint32_t page = first; page < end; page++) {
         trace_add_launch(&recorded, site, 0);
-        trace_add_use(&recorded, (page_use){page, 1}, true);
+        trace_add_use(&recorded, (page_use){page, 1});
     }
 }
 

@@ -11,7 +11,8 @@ enum { FREE, SPARSE, PART_PASS, NEAR_PASS, ONE_PASS, HEAVY, UNTIMED, SITE_COUNT 
 extern trace recorded;
 extern const float site_costs[SITE_COUNT];
 
-/* Starts afresh. Lower numbers are older pages. */
+void note_pages(uint32_t first, uint32_t end, page_kind kind);
+/* Starts afresh, with reused pages. Lower numbers are older pages. */
 void start_trace(uint32_t pages);
 /* One launch for each page from `first` up to, but without, `end`. */
 void use_in_turn(uint32_t site, uint32_t first, uint32_t end);

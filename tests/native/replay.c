@@ -84,7 +84,7 @@ static void replace_page(uint32_t page, size_t bytes) {
     if (!facts[page].on_host) on_gpu -= facts[page].bytes;
     facts[page] = (page_facts){0};
     has_host_frame[page] = false;
-    require(trace_note_page(&launches, page, ++serial), "no memory");
+    require(trace_note_page(&launches, page, ++serial, PAGE_IS_LASTING), "no memory");
     while (on_gpu + bytes > room) {
         page_choice out = {0};
         trace_find_period(&launches);
@@ -135,7 +135,8 @@ static void launch(char *line) {
     while (*line == ' ') {
         page_use use = {.page = next_index(&line, launches.page_count)};
         use.share = (float)next_number(&line) / 100;
-        trace_add_use(&launches, use, next_index(&line, 2));
+        launches.pages[use.page].kind = (page_kind)next_index(&line, PAGE_HAS_SMALL_TENSORS + 1);
+        trace_add_use(&launches, use);
     }
     plan_if_needed(number, cost);
     double in_place_mib = 0;
@@ -144,7 +145,9 @@ static void launch(char *line) {
         /* A trace does not show writes, so in training every use counts as one. */
         has_changed[use->page] |= is_training;
     }
-    printf("%zu %.0f %zu %.2f\n", (size_t)launches.period, copied_mib, exchanges, in_place_mib);
+    uint64_t period = launches.periods[OF_ALL_PAGES];
+    if (!period) period = launches.periods[OF_LASTING_PAGES];
+    printf("%zu %.0f %zu %.2f\n", (size_t)period, copied_mib, exchanges, in_place_mib);
     copied_mib = 0;
     exchanges = 0;
 }
@@ -171,6 +174,8 @@ static void note_page(char kind, char *line) {
         return;
     }
     require(kind == 'E' || kind == 'F', "a line is of no known kind");
+    require(page < launches.page_count, "no page has that number");
+    if (kind == 'E') launches.pages[page].kind = PAGE_IS_REUSED;
     facts[page].is_empty = kind == 'E';
     facts[page].is_awaited = false;
     facts[page].is_vacant &= kind == 'E';

@@ -36,7 +36,7 @@ static uint64_t plan_latest(size_t room, bool may_time) {
 static void launch_on(uint32_t site, uint32_t first, uint32_t end) {
     trace_add_launch(&recorded, site, 0);
     for (uint32_t page = first; page < end; page++)
-        trace_add_use(&recorded, (page_use){page, 1}, true);
+        trace_add_use(&recorded, (page_use){page, 1});
 }
 
 static bool lists(const page_choice *choice, const uint32_t *numbers, size_t bytes) {
@@ -117,7 +117,7 @@ static void start_loop_with_tensors(const uint32_t *pages, uint32_t count, uint3
     start(count, on_host);
     for (uint32_t i = 0; i <= 3 * count; i++) {
         trace_add_launch(&recorded, HEAVY, pages[i % count] * PAGE);
-        trace_add_use(&recorded, (page_use){i % count, 1}, true);
+        trace_add_use(&recorded, (page_use){i % count, 1});
     }
 }
 
@@ -161,7 +161,7 @@ static void with_no_period_data_comes_in_backwards_for_empty_pages(void) {
     use_in_turn(HEAVY, 6, 20);
     use_in_turn(HEAVY, 0, 6);
     plan_latest(0, true);
-    CHECK(!recorded.period && LISTS(in, 5));
+    CHECK(!recorded.periods[OF_ALL_PAGES] && LISTS(in, 5));
     facts[6].is_empty = facts[7].is_empty = facts[8].is_empty = true;
     plan_latest(0, true);
     CHECK(LISTS(in, 5, 4, 3) && LISTS(out, 6, 7, 8));
@@ -229,7 +229,7 @@ static void with_no_period_a_page_stays_until_it_is_used_often(void) {
     CHECK(stays[0] && !in.count);
     launch_on(ONE_PASS, 0, 2);
     plan_latest(0, true);
-    CHECK(!recorded.period && LISTS(in, 0));
+    CHECK(!recorded.periods[OF_ALL_PAGES] && LISTS(in, 0));
 }
 
 static void a_new_tensors_pages_come_in_however_light(void) {
@@ -347,7 +347,7 @@ static void no_plan_overfills_the_room_or_repeats_a_page(void) {
             facts[changed] = random_facts(&random);
             size_t room = random_below(&random, 4) * PAGE / 4;
             check_plan(room, random_below(&random, 2));
-            exchanges[recorded.period != 0] += out.count != 0;
+            exchanges[recorded.periods[OF_ALL_PAGES] != 0] += out.count != 0;
         }
     }
     CHECK(exchanges[0] > 200 && exchanges[1] > 200);

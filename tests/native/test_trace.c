@@ -10,7 +10,7 @@ enum { STEP = 300 };
 
 static uint64_t period_now(void) {
     trace_find_period(&recorded);
-    return recorded.period;
+    return recorded.periods[OF_ALL_PAGES];
 }
 
 static void finds_the_period_early_in_the_second_step(void) {
@@ -58,9 +58,10 @@ static void finds_it_with_a_fifth_of_the_keys_changed(void) {
 
 static void ignores_pages_that_are_no_keys(void) {
     start_trace(10 * STEP);
+    note_pages(STEP, 10 * STEP, PAGE_HAS_SMALL_TENSORS);
     for (uint32_t i = 0; i < 2 * STEP; i++) {
         use_in_turn(FREE, i % STEP, (i % STEP) + 1);
-        trace_add_use(&recorded, (page_use){STEP + i, 1}, false);
+        trace_add_use(&recorded, (page_use){STEP + i, 1});
     }
     CHECK(period_now() == STEP);
 }
@@ -69,7 +70,7 @@ static void add_wide_steps(uint32_t steps, uint32_t length, uint32_t width) {
     for (uint32_t i = 0; i < steps * length; i++) {
         trace_add_launch(&recorded, FREE, 0);
         for (uint32_t page = 0; page < width; page++)
-            trace_add_use(&recorded, (page_use){(i % length) + page, 1}, true);
+            trace_add_use(&recorded, (page_use){(i % length) + page, 1});
     }
 }
 
@@ -129,8 +130,8 @@ static void adds_up_what_a_period_costs_in_place(void) {
     for (int step = 0; step < 3; step++) {
         use_in_turn(ONE_PASS, 0, 20);
         trace_add_launch(&recorded, HEAVY, 0);
-        trace_add_use(&recorded, (page_use){0, 0.5F}, true);
-        trace_add_use(&recorded, (page_use){0, 0.5F}, true); /* a second pointer is no new use */
+        trace_add_use(&recorded, (page_use){0, 0.5F});
+        trace_add_use(&recorded, (page_use){0, 0.5F}); /* a second pointer is no new use */
         use_in_turn(UNTIMED, 0, 1);
     }
     outlook ahead = outlook_of(0);
@@ -142,7 +143,7 @@ static void tells_an_unused_page_from_a_new_one(void) {
     start_trace(STEP);
     use_in_steps(3, HEAVY, 0, 100);
     CHECK(outlook_of(100).is_unused);
-    CHECK(trace_note_page(&recorded, 5, UINT64_MAX));
+    CHECK(trace_note_page(&recorded, 5, UINT64_MAX, PAGE_IS_REUSED));
     outlook reborn = outlook_of(5);
     CHECK(!reborn.is_unused && !reborn.is_foretold && reborn.untimed && reborn.in_place == 0);
 }
@@ -155,6 +156,51 @@ static void expects_what_has_changed_its_place_sooner(void) {
     use_in_turn(HEAVY, 51, 60);
     CHECK(outlook_of(200).next == 10 && !outlook_of(200).is_foretold);
     CHECK(outlook_of(51).next == 92);
+}
+
+enum { LAYERS = 40, LAUNCHES_IN_LAYER = 10 };
+
+/* Each layer names its own weights once. Its temporaries are those of the other layers, but in
+ * other pages in each step. The last step ends after `layers`. */
+static void run_with_changing_shapes(uint32_t layers) {
+    start_trace(10 * STEP);
+    note_pages(0, LAYERS, PAGE_IS_LASTING);
+    for (uint32_t layer = 0; layer < (3 * LAYERS) + layers; layer++) {
+        uint32_t first = LAYERS + (layer / LAYERS * LAUNCHES_IN_LAYER);
+        use_in_turn(HEAVY, first, first + LAUNCHES_IN_LAYER);
+        trace_add_use(&recorded, (page_use){layer % LAYERS, 1});
+    }
+}
+
+static void with_changing_shapes_foretells_the_weights_alone(void) {
+    run_with_changing_shapes(30);
+    CHECK(period_now() == 0); /* and not one layer */
+    for (uint32_t layer = 0; layer < LAYERS; layer++) {
+        outlook ahead = outlook_of(layer);
+        uint64_t layers_ahead = layer < 30 ? layer + 11 : layer - 29;
+        CHECK(ahead.is_foretold && ahead.next == layers_ahead * LAUNCHES_IN_LAYER);
+    }
+    CHECK(!outlook_of(LAYERS).period);
+}
+
+static void a_workspace_gives_no_period_to_other_lasting_pages(void) {
+    start_trace(STEP);
+    note_pages(0, 2, PAGE_IS_LASTING);
+    use_in_turn(HEAVY, 1, 2);
+    use_in_steps(100, HEAVY, 0, 1);
+    CHECK(outlook_of(0).period == 1 && outlook_of(1).next == 101);
+    CHECK(recorded.periods[OF_LASTING_PAGES] == 1 && !outlook_of(1).is_foretold);
+}
+
+/* As when an allocator has one tensor take turns between two places. */
+static void prefers_the_step_to_a_multiple_that_is_only_a_little_better(void) {
+    start_trace(STEP);
+    note_pages(0, 90, PAGE_IS_LASTING);
+    for (uint32_t step = 0; step < 10; step++) {
+        use_in_turn(FREE, 100 + (step % 2 * 10), 110 + (step % 2 * 10));
+        use_in_turn(FREE, 0, 90);
+    }
+    CHECK(period_now() == 100);
 }
 
 /* Uses page 0, and then `count` - 1 pages that are never used again. */
@@ -194,6 +240,9 @@ int main(void) {
     RUN(adds_up_what_a_period_costs_in_place);
     RUN(tells_an_unused_page_from_a_new_one);
     RUN(expects_what_has_changed_its_place_sooner);
+    RUN(with_changing_shapes_foretells_the_weights_alone);
+    RUN(a_workspace_gives_no_period_to_other_lasting_pages);
+    RUN(prefers_the_step_to_a_multiple_that_is_only_a_little_better);
     RUN(with_no_period_foretells_only_steady_pages);
     return 0;
 }

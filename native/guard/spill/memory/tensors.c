@@ -208,6 +208,10 @@ bool page_has_small_tensors(const page *listed) {
     return listed->tensors.has_small;
 }
 
+bool page_is_reused(const page *listed) {
+    return listed->tensors.freed_at;
+}
+
 uint64_t tensor_end(const page *listed, uint64_t address) {
     if (listed->tensors.has_small) return page_end(listed);
     for (uint64_t back = 0; listed->tensors.large_bytes && back < LONGEST_SEARCH; back++) {

@@ -33,6 +33,8 @@ bool page_is_vacant(const struct page *listed);
 bool page_awaits_data(const struct page *listed);
 bool page_has_tensors(const struct page *listed);
 bool page_has_small_tensors(const struct page *listed);
+/* Whether a large tensor has ever been freed in it. */
+bool page_is_reused(const struct page *listed);
 /* Where the tensor at an address in that page ends, or 0 if none is there. */
 uint64_t tensor_end(const struct page *listed, uint64_t address);
 /* What tensors take of a GPU's pages now. */

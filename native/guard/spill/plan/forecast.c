@@ -38,19 +38,28 @@ static double scarcity_at(const launch_record *launch, int64_t peak) {
     return LEAST_SCARCITY + share;
 }
 
-static void add_launch(const trace *of, uint64_t number, double relief, const float *site_costs,
-                       outlook *outlooks) {
+/* A few lasting pages, such as a library's workspace, can give a period that is only a layer long.
+ * So a page that it leaves out does not go by it. */
+static period_kind period_kind_of(const trace *of, uint32_t page) {
+    return of->pages[page].kind == PAGE_IS_LASTING &&
+                   age_of(of, page) <= of->periods[OF_LASTING_PAGES]
+               ? OF_LASTING_PAGES
+               : OF_ALL_PAGES;
+}
+
+static void add_launch(const trace *of, period_kind kind, uint64_t number, double relief,
+                       const float *site_costs, outlook *outlooks) {
     const launch_record *made = trace_launch(of, number);
-    uint64_t period = of->period;
+    uint64_t period = of->periods[kind];
     float cost = site_costs[made->site];
     bool has_changed = number > period && 2 * period < TRACE_LAUNCHES &&
-                       made->key != trace_launch(of, number - period)->key;
+                       made->keys[kind] != trace_launch(of, number - period)->keys[kind];
     uint64_t ahead = number + period - of->launch_count;
     /* What was not foretold last time may not be this time, so it may come again sooner. */
     uint64_t next = has_changed ? MIN(ahead, of->launch_count + 1 - number) : ahead;
     EACH_USE(use, of, number) {
         outlook *found = &outlooks[use->page];
-        if (number <= of->pages[use->page].born) continue;
+        if (number <= of->pages[use->page].born || period_kind_of(of, use->page) != kind) continue;
         if (found->is_unused || next < found->next) {
             found->next = next;
             found->is_foretold = next == ahead;
@@ -63,9 +72,12 @@ static void add_launch(const trace *of, uint64_t number, double relief, const fl
     }
 }
 
-/* Returns the tensors' peak. */
-static int64_t add_period(const trace *of, const float *site_costs, outlook *outlooks) {
-    uint64_t first = of->launch_count + 1 - of->period;
+/* Returns the tensors' growth by their peak. */
+static int64_t add_period(const trace *of, period_kind kind, const float *site_costs,
+                          outlook *outlooks) {
+    uint64_t period = of->periods[kind];
+    if (!period) return 0;
+    uint64_t first = of->launch_count + 1 - period;
     int64_t peak = 0;
     double whole = 0;
     double so_far = 0;
@@ -75,25 +87,26 @@ static int64_t add_period(const trace *of, const float *site_costs, outlook *out
         whole += scarcity_at(trace_launch(of, number), peak);
     for (uint64_t number = first; number <= of->launch_count; number++) {
         so_far += scarcity_at(trace_launch(of, number), peak);
-        add_launch(of, number, (double)of->period * so_far / whole, site_costs, outlooks);
+        add_launch(of, kind, number, (double)period * so_far / whole, site_costs, outlooks);
     }
-    return peak;
+    return peak - trace_launch(of, of->launch_count)->tensor_bytes;
 }
 
 int64_t forecast(const trace *of, const float *site_costs, outlook *outlooks) {
     for (uint32_t page = 0; page < of->page_count; page++) {
         outlook *each = &outlooks[page];
-        *each = of->period ? (outlook){.next = age_of(of, page), .is_unused = true}
-                           : by_own_past(of, page);
+        uint64_t period = of->periods[period_kind_of(of, page)];
+        *each = period ? (outlook){.next = age_of(of, page), .period = period, .is_unused = true}
+                       : by_own_past(of, page);
         each->relief = (double)each->next;
     }
-    if (!of->period) return 0;
-    int64_t peak = add_period(of, site_costs, outlooks);
+    int64_t growth = add_period(of, OF_ALL_PAGES, site_costs, outlooks);
+    int64_t lasting_growth = add_period(of, OF_LASTING_PAGES, site_costs, outlooks);
     /* A page that is newer than the period has had no chance to be used. */
     for (outlook *each = outlooks; each < outlooks + of->page_count; each++) {
-        if (!each->is_unused || each->next > of->period) continue;
+        if (!each->is_unused || each->next > each->period) continue;
         each->is_unused = false;
         each->untimed = TRACE_LAUNCHES;
     }
-    return peak - trace_launch(of, of->launch_count)->tensor_bytes;
+    return of->periods[OF_ALL_PAGES] ? growth : lasting_growth;
 }

@@ -7,7 +7,8 @@ typedef struct outlook {
     uint64_t next;    /* launches until its next use */
     double relief;    /* the same, but each launch counts for as much as room is scarce at it */
     bool is_foretold; /* by what has repeated; otherwise `next` only mirrors its last use */
-    /* Over one period, if there is one: */
+    uint64_t period;  /* with which the page's uses repeat, or 0 */
+    /* Over that period: */
     bool is_unused;
     int64_t growth;   /* how many more bytes the tensors will take at its next use than now */
     double in_place;  /* the seconds per byte that its timed uses take while it is in host RAM */

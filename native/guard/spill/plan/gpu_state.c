@@ -32,9 +32,15 @@ static bool fit_facts_to_trace(gpu_state *gpu) {
     return gpu->fact_count;
 }
 
+bool gpu_state_note_page(gpu_state *gpu, const page *listed) {
+    page_kind kind = page_is_reused(listed) ? PAGE_IS_REUSED : PAGE_IS_LASTING;
+    if (page_has_small_tensors(listed)) kind = PAGE_HAS_SMALL_TENSORS;
+    return trace_note_page(&gpu->trace, listed->number, listed->serial, kind);
+}
+
 bool gpu_state_read(gpu_state *gpu, paging_state *state) {
     for (const page *each = oldest_page(); each; each = each->newer)
-        if (!trace_note_page(&gpu->trace, each->number, each->serial)) return false;
+        if (!gpu_state_note_page(gpu, each)) return false;
     if (!fit_facts_to_trace(gpu) || !gpu->fact_count) return false;
     memset(gpu->facts, 0, gpu->fact_count * sizeof *gpu->facts);
     bool knows_liveness = tensors_tell_liveness();

@@ -5,6 +5,8 @@
 #include "spill/plan/planner.h"
 #include "spill/plan/timing.h"
 
+struct page;
+
 /* The GPUs that have pages in host RAM. While there are none, a launch only tests this. */
 extern _Atomic device_set paging_devices;
 
@@ -27,6 +29,8 @@ typedef struct gpu_state {
 
 /* NULL if host memory has run out. It is made at the GPU's first shortage, and never freed. */
 gpu_state *gpu_state_of(int device);
+/* Tells the trace of a page. False if host memory has run out. */
+bool gpu_state_note_page(gpu_state *gpu, const struct page *listed);
 /* The state as the planner takes it, with all facts read afresh. False if host memory has run out.
  */
 bool gpu_state_read(gpu_state *gpu, paging_state *state);

@@ -66,7 +66,7 @@ static void record_operand(gpu_state *gpu, uint64_t start, uint64_t end) {
         if (device_of(each) != gpu->device || of->use_count >= first_use + MOST_USES_OF_A_LAUNCH)
             return;
         float share = (float)(MIN(end, page_end(each)) - start) / (float)each->shape.bytes;
-        trace_add_use(of, (page_use){each->number, share}, !page_has_small_tensors(each));
+        trace_add_use(of, (page_use){each->number, share});
     }
 }
 
@@ -84,8 +84,7 @@ static bool record(const call *launch, const pointers *found, paged_launch *page
         for (const page *each = NULL; (each = page_below(at, ends[i])); at = page_end(each)) {
             if (!(paging & only_device(device_of(each)))) continue;
             if (!paged->gpu) paged->gpu = gpu_state_of(device_of(each));
-            if (!paged->gpu || !trace_note_page(&paged->gpu->trace, each->number, each->serial))
-                return false;
+            if (!paged->gpu || !gpu_state_note_page(paged->gpu, each)) return false;
         }
     }
     gpu_state *gpu = paged->gpu;

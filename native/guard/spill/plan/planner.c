@@ -85,8 +85,8 @@ static bool bring_in(plan *making, const candidate *wanted) {
  * pages in the reverse of the order in which it last used them. */
 static bool is_due(const plan *making, const candidate *wanted) {
     const ranking *pages = making->pages;
-    if (pages->period)
-        return wanted->is_foretold && wanted->next <= (pages->period / HORIZONS_IN_PERIOD) + 1;
+    if (wanted->period)
+        return wanted->is_foretold && wanted->next <= (wanted->period / HORIZONS_IN_PERIOD) + 1;
     if (wanted->is_foretold) return wanted->next <= HORIZON_WITH_NO_PERIOD;
     return !wanted->is_empty && !pages->all[making->in->numbers[0]].is_empty;
 }
@@ -126,7 +126,9 @@ uint64_t plan_launch(const paging_state *state, const launch_request *launch, pa
         if (each->is_light && each->is_foretold) bring_in(&making, each);
     }
     free(pages.all);
-    return pages.period ? MAX(pages.period, SHORTEST_VERDICT) : 0;
+    const uint64_t *periods = state->trace->periods;
+    uint64_t period = MAX(periods[OF_ALL_PAGES], periods[OF_LASTING_PAGES]);
+    return period ? MAX(period, SHORTEST_VERDICT) : 0;
 }
 
 static void take_in_order(ranking *pages, size_t bytes, size_t limit, page_choice *out) {

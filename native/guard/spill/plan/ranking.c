@@ -39,14 +39,15 @@ static double in_place_limit(const page_facts *facts) {
     return facts->is_written && !facts->came_empty ? WRITTEN_IN_PLACE_COST : READ_IN_PLACE_COST;
 }
 
-static candidate assess(const paging_state *state, uint32_t page, const outlook *ahead,
-                        uint64_t period) {
+static candidate assess(const paging_state *state, uint32_t page, const outlook *ahead) {
+    uint64_t period = ahead->period;
     const page_facts *facts = &state->pages[page];
     candidate found = {.page = page,
                        .serial = state->trace->pages[page].serial,
                        .bytes = facts->bytes,
                        .next = facts->is_awaited ? 1 : ahead->next,
                        .cost = round_trip(facts),
+                       .period = period,
                        .is_foretold = ahead->is_foretold,
                        .is_empty = facts->is_empty,
                        .growth = ahead->growth,
@@ -84,7 +85,7 @@ static void assess_named(const paging_state *state, const launch_request *launch
     EACH_USE(use, state->trace, launch->number) {
         candidate *named = &pages->all[use->page];
         named->next = 0;
-        if (!pages->period) named->may_be_light = may_stay_unforetold(state, use, cost);
+        if (!named->period) named->may_be_light = may_stay_unforetold(state, use, cost);
         if (cost < 0 && !launch->may_time) named->may_be_light = false;
     }
 }
@@ -110,10 +111,9 @@ ranking rank(const paging_state *state, const launch_request *launch, const page
     if (pages.all) {
         pages.gpu = pages.all + count;
         pages.host = pages.gpu + count;
-        pages.period = state->trace->period;
         pages.peak_growth = forecast(state->trace, state->site_costs, outlooks);
         for (uint32_t page = 0; page < count; page++) {
-            pages.all[page] = assess(state, page, &outlooks[page], pages.period);
+            pages.all[page] = assess(state, page, &outlooks[page]);
             const page_facts *facts = &state->pages[page];
             if (facts->on_host) continue;
             pages.gpu_bytes += facts->bytes;

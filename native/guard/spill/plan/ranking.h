@@ -7,16 +7,16 @@ typedef struct candidate {
     uint32_t page;
     uint64_t serial;
     size_t bytes;
-    uint64_t next;  /* 0 for a page that the launch names */
-    double cost;    /* of being without it, in copies */
-    double worth;   /* of moving it out */
-    int64_t growth; /* of the tensors, by its next use */
+    uint64_t period; /* of its uses, or 0 */
+    uint64_t next;   /* 0 for a page that the launch names */
+    double cost;     /* of being without it, in copies */
+    double worth;    /* of moving it out */
+    int64_t growth;  /* of the tensors, by its next use */
     bool is_foretold, is_empty, needs_copy;
     bool is_light, may_be_light; /* it is cheaper to use in host RAM than to move */
 } candidate;
 
 typedef struct ranking {
-    uint64_t period;
     candidate *all;         /* by page number at first, and then sorted */
     candidate *gpu, *host;  /* each runs from the page that is most worth moving out */
     size_t on_gpu, on_host; /* how many */

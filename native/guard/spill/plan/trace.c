@@ -11,14 +11,16 @@
  * period soon after it has begun, and the long one tolerates tensors that change their places. */
 #define SHORT_SPAN 32
 #define LONG_SPAN 256
+#define FEWEST_COMPARED 8
 #define MOST_CANDIDATES 64
 #define MOST_MULTIPLES 8
 /* How many of the newest keys are looked for, until one is found to have come before. */
 #define MOST_ANCHORS 4
-/* A search that finds nothing reads the whole trace. So the longer that is, the rarer they are. */
+/* A search that finds no exact period reads the whole trace. So the longer that is, the rarer they
+ * are. */
 #define READ_FOR_EACH_LAUNCH 1024
 
-bool trace_note_page(trace *of, uint32_t number, uint64_t serial) {
+bool trace_note_page(trace *of, uint32_t number, uint64_t serial, page_kind kind) {
     if (number >= of->page_count) {
         uint32_t count = 2 * (number + 1);
         page_history *longer = realloc(of->pages, count * sizeof *longer);
@@ -29,6 +31,7 @@ bool trace_note_page(trace *of, uint32_t number, uint64_t serial) {
     }
     if (of->pages[number].serial != serial)
         of->pages[number] = (page_history){.serial = serial, .born = of->launch_count};
+    of->pages[number].kind = kind;
     return true;
 }
 
@@ -38,7 +41,11 @@ uint64_t trace_add_launch(trace *of, uint32_t site, size_t tensor_bytes) {
     return of->launch_count;
 }
 
-void trace_add_use(trace *of, page_use use, bool is_key) {
+static void add_to_key(uint64_t *key, uint32_t page) {
+    *key = (*key + page + 1) * 0x9e3779b97f4a7c15;
+}
+
+void trace_add_use(trace *of, page_use use) {
     page_history *history = &of->pages[use.page];
     uint64_t now = of->launch_count;
     /* A GEMM has each operand's address in several of its parameters. */
@@ -53,8 +60,9 @@ void trace_add_use(trace *of, page_use use, bool is_key) {
     history->burst_uses[0]++;
     history->last_use = now;
     of->uses[of->use_count++ % TRACE_USES] = use;
-    uint64_t *key = &of->launches[now % TRACE_LAUNCHES].key;
-    if (is_key) *key = (*key + use.page + 1) * 0x9e3779b97f4a7c15;
+    uint64_t *keys = of->launches[now % TRACE_LAUNCHES].keys;
+    if (history->kind != PAGE_HAS_SMALL_TENSORS) add_to_key(&keys[OF_ALL_PAGES], use.page);
+    if (history->kind == PAGE_IS_LASTING) add_to_key(&keys[OF_LASTING_PAGES], use.page);
 }
 
 /* The oldest launch that is still whole. */
@@ -70,63 +78,86 @@ static uint64_t oldest_launch(const trace *of) {
     return low;
 }
 
+typedef struct tally {
+    unsigned compared, matches;
+} tally;
+
+static void compare(const trace *of, period_kind kind, uint64_t at, uint64_t period, tally *found) {
+    uint64_t key = trace_launch(of, at)->keys[kind];
+    found->compared += key != 0;
+    found->matches += key && key == trace_launch(of, at - period)->keys[kind];
+}
+
 /* How many launches the period has foretold, or 0 if those are too few to trust it. */
-static unsigned score(const trace *of, uint64_t period, uint64_t oldest) {
-    unsigned compared = 0;
-    unsigned matches = 0;
-    unsigned recent_matches = 0;
-    for (uint64_t at = of->launch_count; at >= oldest + period && compared < LONG_SPAN; at--) {
-        uint64_t key = trace_launch(of, at)->key;
-        if (!key) continue;
-        matches += key == trace_launch(of, at - period)->key;
-        if (++compared <= SHORT_SPAN) recent_matches = matches;
+static unsigned score(const trace *of, period_kind kind, uint64_t period, uint64_t oldest) {
+    tally all = {0};
+    tally recent = {0};
+    tally lasting = {0};
+    for (uint64_t at = of->launch_count; at >= oldest + period && all.compared < LONG_SPAN; at--) {
+        compare(of, kind, at, period, &all);
+        compare(of, OF_LASTING_PAGES, at, period, &lasting);
+        if (all.compared <= SHORT_SPAN) recent = all;
     }
-    if (compared < (period < SHORT_SPAN / 4 ? period : SHORT_SPAN / 4)) return 0;
-    unsigned recent = compared < SHORT_SPAN ? compared : SHORT_SPAN;
-    return 4 * recent_matches >= 3 * recent || 2 * matches >= compared ? matches : 0;
+    if (all.compared < MIN(period, FEWEST_COMPARED)) return 0;
+    /* The layers of a model may all use the same temporaries, but each has its own weights. */
+    if (kind == OF_ALL_PAGES && lasting.compared >= FEWEST_COMPARED &&
+        4 * lasting.matches < lasting.compared)
+        return 0;
+    return 4 * recent.matches >= 3 * recent.compared || 2 * all.matches >= all.compared
+               ? all.matches
+               : 0;
 }
 
 /* Where keys change, a multiple of the period can score best by chance. Pages that are read once a
- * step would then seem to be read several times. */
-static uint64_t shortest_as_good(const trace *of, uint64_t period, unsigned found,
+ * step would then seem to be read several times. The lasting pages' period is most likely the step,
+ * so it may do worse than others. */
+static uint64_t shortest_as_good(const trace *of, period_kind kind, uint64_t period, unsigned found,
                                  uint64_t oldest) {
-    unsigned chance = MIN(found, LONG_SPAN - found) / 3;
-    for (uint64_t parts = MOST_MULTIPLES; period && parts > 1; parts--)
-        if (period % parts == 0 && score(of, period / parts, oldest) + chance >= found)
-            return period / parts;
+    for (uint64_t parts = MOST_MULTIPLES; period && parts > 1; parts--) {
+        uint64_t part = period / parts;
+        bool is_step = kind == OF_ALL_PAGES && part == of->periods[OF_LASTING_PAGES];
+        unsigned chance = (is_step ? found : MIN(found, LONG_SPAN - found)) / 3;
+        if (period % parts == 0 && score(of, kind, part, oldest) + chance >= found) return part;
+    }
     return period;
 }
 
-static uint64_t search(const trace *of, uint64_t oldest) {
+static uint64_t search(const trace *of, period_kind kind, uint64_t oldest) {
     uint64_t best = 0;
     unsigned best_score = 0;
     unsigned anchors = 0;
     for (uint64_t anchor = of->launch_count; !best && anchor > oldest && anchors < MOST_ANCHORS;
          anchor--) {
-        uint64_t key = trace_launch(of, anchor)->key;
+        uint64_t key = trace_launch(of, anchor)->keys[kind];
         anchors += key != 0;
         unsigned candidates = 0;
         for (uint64_t at = anchor - 1;
              key && at >= oldest && candidates < MOST_CANDIDATES && best_score < LONG_SPAN; at--) {
-            if (trace_launch(of, at)->key != key) continue;
+            if (trace_launch(of, at)->keys[kind] != key) continue;
             candidates++;
-            unsigned found = score(of, anchor - at, oldest);
-            if (found > best_score) best = anchor - at;
-            if (found > best_score) best_score = found;
+            unsigned found = score(of, kind, anchor - at, oldest);
+            if (found <= best_score) continue;
+            best = anchor - at;
+            best_score = found;
         }
     }
-    return shortest_as_good(of, best, best_score, oldest);
+    return shortest_as_good(of, kind, best, best_score, oldest);
 }
 
 /* If steps are interrupted, as by an evaluation, a span of many steps also holds as a period. A
  * page that is read once a step would then seem to be read many times. So the search goes on while
  * a period holds, and a shorter one that holds replaces it. */
+static void find_period(trace *of, period_kind kind, uint64_t oldest) {
+    bool holds = of->periods[kind] && score(of, kind, of->periods[kind], oldest) == LONG_SPAN;
+    uint64_t pause = holds ? LONG_SPAN : (of->launch_count - oldest) / READ_FOR_EACH_LAUNCH;
+    if (of->launch_count <= of->sought_at[kind] + pause) return;
+    uint64_t found = search(of, kind, oldest);
+    if (!holds || (found && score(of, kind, found, oldest) == LONG_SPAN)) of->periods[kind] = found;
+    of->sought_at[kind] = of->launch_count;
+}
+
 void trace_find_period(trace *of) {
     uint64_t oldest = oldest_launch(of);
-    bool holds = of->period && score(of, of->period, oldest) == LONG_SPAN;
-    uint64_t pause = holds ? LONG_SPAN : (of->launch_count - oldest) / READ_FOR_EACH_LAUNCH;
-    if ((holds || !of->period) && of->launch_count <= of->period_sought_at + pause) return;
-    uint64_t found = search(of, oldest);
-    if (!holds || (found && score(of, found, oldest) == LONG_SPAN)) of->period = found;
-    of->period_sought_at = of->launch_count;
+    find_period(of, OF_LASTING_PAGES, oldest);
+    find_period(of, OF_ALL_PAGES, oldest);
 }

@@ -182,11 +182,28 @@ def ragged():
     return _llama_training(LENGTHS)
 
 
-def decode():
-    """4.6 billion parameters in bf16. A step is one token, after a prompt of 128."""
-    module = _llama(
+def _served_llama():
+    """4.6 billion parameters in bf16."""
+    return _llama(
         hidden_size=4096, intermediate_size=14336, num_hidden_layers=20, num_key_value_heads=8
     ).eval()
+
+
+def prefill():
+    """A step reads two prompts, which have another length each time."""
+    module, text = _served_llama(), torch.randint(WORDS, (2, max(LENGTHS)))
+    lengths = itertools.cycle(LENGTHS)
+
+    @torch.no_grad()
+    def step():
+        return _energy(module(text[:, : next(lengths)], use_cache=True, logits_to_keep=1).logits)
+
+    return Model(module, step)
+
+
+def decode():
+    """A step is one token, after a prompt of 128."""
+    module = _served_llama()
     with torch.no_grad():
         last = module(torch.randint(WORDS, (1, 128)), use_cache=True, logits_to_keep=1)
 
