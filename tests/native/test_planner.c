@@ -104,11 +104,14 @@ static void a_victim_of_the_same_size_is_preferred_if_nearly_as_good(void) {
     CHECK(LISTS(out, 11));
 }
 
-static void a_small_page_is_a_dearer_victim(void) {
-    start_loop(12, 0);
-    facts[0].bytes = facts[11].bytes = PAGE / 4;
-    plan_move_out(afresh(), 1, SIZE_MAX, &out);
+static void a_small_page_is_a_dearer_victim_in_exchanges_alone(void) {
+    start_loop(12, 1);
+    facts[0].bytes = PAGE / 2;
+    facts[11].bytes = PAGE / 4;
+    plan_latest(0, true);
     CHECK(LISTS(out, 10));
+    plan_move_out(afresh(), 1, SIZE_MAX, &out);
+    CHECK(LISTS(out, 11));
 }
 
 /* A loop over all pages, in which the tensors take `pages[i]` pages at the launch on page i. It
@@ -359,7 +362,7 @@ int main(void) {
     RUN(what_is_far_ahead_does_not_come_in_yet);
     RUN(empty_and_unchanged_pages_are_cheaper_victims);
     RUN(a_victim_of_the_same_size_is_preferred_if_nearly_as_good);
-    RUN(a_small_page_is_a_dearer_victim);
+    RUN(a_small_page_is_a_dearer_victim_in_exchanges_alone);
     RUN(at_a_short_peak_an_empty_page_goes_out_though_it_is_needed_soon);
     RUN(data_goes_out_early_only_as_far_as_the_tensors_will_grow);
     RUN(data_comes_in_early_only_for_empty_pages_while_the_tensors_shrink);

@@ -183,13 +183,30 @@ static void with_changing_shapes_foretells_the_weights_alone(void) {
     CHECK(!outlook_of(LAYERS).period);
 }
 
-static void a_workspace_gives_no_period_to_other_lasting_pages(void) {
-    start_trace(STEP);
-    note_pages(0, 2, PAGE_IS_LASTING);
-    use_in_turn(HEAVY, 1, 2);
-    use_in_steps(100, HEAVY, 0, 1);
-    CHECK(outlook_of(0).period == 1 && outlook_of(1).next == 101);
-    CHECK(recorded.periods[OF_LASTING_PAGES] == 1 && !outlook_of(1).is_foretold);
+static void a_workspace_gives_the_lasting_pages_no_period(void) {
+    for (uint32_t layer = 60; layer <= 70; layer += 10) {
+        start_trace(10 * STEP);
+        note_pages(0, 2, PAGE_IS_LASTING);
+        use_in_turn(HEAVY, 1, 2);
+        for (uint32_t first = 2; first < 2000; first += layer - 1) {
+            use_in_turn(HEAVY, 0, 1);
+            use_in_turn(HEAVY, first, first + layer - 1);
+        }
+        /* If it is used seldom enough, the period is still not for the pages that it leaves out. */
+        CHECK(outlook_of(0).period == (layer == 70 ? 70 : 0) && !outlook_of(1).period);
+    }
+}
+
+static void a_model_that_is_made_afresh_has_its_own_period(void) {
+    run_with_changing_shapes(0);
+    CHECK(outlook_of(0).is_foretold);
+    for (uint32_t page = 0; page < LAYERS; page++)
+        CHECK(trace_note_page(&recorded, page, STEP * 10 + page + 1, PAGE_IS_LASTING));
+    for (uint32_t layer = 0; layer < LAYERS; layer++) {
+        use_in_turn(HEAVY, STEP, STEP + LAUNCHES_IN_LAYER);
+        trace_add_use(&recorded, (page_use){layer, 1});
+    }
+    CHECK(!outlook_of(0).is_foretold && !recorded.periods[OF_LASTING_PAGES]);
 }
 
 /* As when an allocator has one tensor take turns between two places. */
@@ -241,7 +258,8 @@ int main(void) {
     RUN(tells_an_unused_page_from_a_new_one);
     RUN(expects_what_has_changed_its_place_sooner);
     RUN(with_changing_shapes_foretells_the_weights_alone);
-    RUN(a_workspace_gives_no_period_to_other_lasting_pages);
+    RUN(a_workspace_gives_the_lasting_pages_no_period);
+    RUN(a_model_that_is_made_afresh_has_its_own_period);
     RUN(prefers_the_step_to_a_multiple_that_is_only_a_little_better);
     RUN(with_no_period_foretells_only_steady_pages);
     return 0;

@@ -3,7 +3,6 @@
 import lzma
 import subprocess
 from pathlib import Path
-from statistics import mode
 from typing import NamedTuple
 
 import pytest
@@ -23,15 +22,15 @@ class Job(NamedTuple):
     most_copied: float
     most_crossed: float  # copied, or used in place
     most_exchanges: int
-    repeats: bool = True
 
 
 JOBS = {
     "transformer": Job("training", 3112, 502, 2.1, 2.15, most_exchanges=13),
     "resnet": Job("training", 4006, 974, 1.85, 1.9, most_exchanges=11),
     "llama": Job("training", 11218, 2449, 1.65, 1.9, most_exchanges=26),
-    "ragged": Job("training", 15776, 2450, 2.6, 2.65, most_exchanges=170, repeats=False),
-    "flux": Job("inference", 8492, 1347, 0.4, 1.2, most_exchanges=12),
+    "ragged": Job("training", 15776, 2450, 2.6, 2.65, most_exchanges=190),
+    "prefill": Job("inference", 6686, 825, 1.1, 1.25, most_exchanges=23),
+    "flux": Job("inference", 8492, 1347, 0.4, 1.2, most_exchanges=15),
     "decoding": Job("inference", 6600, 945, 0.02, 1.05, most_exchanges=0),
 }
 
@@ -67,8 +66,8 @@ def test_a_settled_step_moves_little_more_than_it_must(replay, name):
     costs, live = zip(*list(launches_in(trace))[-job.step :], strict=True)
     lacking = max(live) - job.room
 
-    if job.repeats:
-        assert mode(periods) == job.step and all(each % job.step == 0 and each for each in periods)
+    assert min(periods) == job.step
+    assert not any(each % job.step for each in periods)
     assert sum(exchanges) <= job.most_exchanges
     assert sum(copied) <= job.most_copied * lacking
     # Less than is lacking would mean that the replay has lost count.

@@ -3,8 +3,10 @@
 import pytest
 
 import cudaretry
+from tests.spill.kernels import Kernels
 from tests.spill.paging_scene import ROOMY
 from tests.spill.scene import PAGE, SPILL, in_forks, wait_for
+from tests.spill.segment_scene import Segment
 from tests.spill.vacancy_scene import Vacancy
 
 pytestmark = pytest.mark.simulator
@@ -57,6 +59,30 @@ def test_a_page_with_a_backup_goes_back_to_that(guard):
 def test_pages_of_unequal_size_do_not_swap(guard):
     def program(sim):
         Vacancy(sim, is_unequal=True).vacate().use_both()
+
+    guard.python(program, options=SPILL, env=ROOMY)
+
+
+def test_a_frame_of_another_size_is_made_before_the_first_copy(guard):
+    """The driver would wait for the copy."""
+
+    def program(sim):
+        scene = Segment(sim)
+        kernels = Kernels(scene.gpu)
+        scene.gpu.free([scene.early, scene.left])
+        small, large = scene.new_block(1), scene.new_block(2)
+        scene.send_all_away(room=3 * PAGE)
+        for address in [scene.new_segment(1) for _ in range(3)]:
+            scene.use_up(address)
+        before = sim.host_traffic().to_device
+        sim.hold("cuMemcpyDtoDAsync")
+        mover = scene.gpu.in_thread(lambda: kernels.add(small, large, scene.stream))
+        wait_for(sim.held, "the first copy")
+        made = sim.calls("cuMemCreate")
+        sim.release()
+        mover.join()
+        assert sim.host_traffic().to_device == before + 3 * PAGE
+        assert sim.calls("cuMemCreate") == made
 
     guard.python(program, options=SPILL, env=ROOMY)
 

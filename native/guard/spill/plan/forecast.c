@@ -38,13 +38,13 @@ static double scarcity_at(const launch_record *launch, int64_t peak) {
     return LEAST_SCARCITY + share;
 }
 
-/* A few lasting pages, such as a library's workspace, can give a period that is only a layer long.
- * So a page that it leaves out does not go by it. */
+/* Where few pages are lasting, their period can be only part of a step, or many steps. So it is not
+ * for a page that it leaves out, nor if all pages have a shorter one. */
 static period_kind period_kind_of(const trace *of, uint32_t page) {
-    return of->pages[page].kind == PAGE_IS_LASTING &&
-                   age_of(of, page) <= of->periods[OF_LASTING_PAGES]
-               ? OF_LASTING_PAGES
-               : OF_ALL_PAGES;
+    uint64_t own = of->periods[OF_LASTING_PAGES];
+    uint64_t common = of->periods[OF_ALL_PAGES];
+    bool fits = age_of(of, page) <= own && (!common || own <= common);
+    return of->pages[page].kind == PAGE_IS_LASTING && fits ? OF_LASTING_PAGES : OF_ALL_PAGES;
 }
 
 static void add_launch(const trace *of, period_kind kind, uint64_t number, double relief,

@@ -7,18 +7,15 @@
 
 #include "spill/plan/forecast.h"
 
-/* To remap a page out and back takes as long as to copy this much, whatever its size. It counts
- * for one copy at most, so that a small page which needs no copy is still the better choice. */
+/* What it costs to move a page out and back, in copies of it. */
+#define EMPTY_COST 0.25
+#define UNCHANGED_COST 1.0
+#define WRITTEN_COST 2.1
+/* Remapping takes as long as to copy this much, whatever the page's size. */
 #define REMAPPING_BYTES ((size_t)8 << 20)
-/* What the copies add to that, in copies of the page. */
-#define UNCHANGED_COST 0.75
-#define WRITTEN_COST 1.85
-/* The most that a page's uses may cost, if it is to stay in host RAM. These are a large page's
- * round trip, or a little more if it is only read. Its uses then overlap the CPU's work, which they
- * cannot while the program waits for a move. */
-#define EMPTY_IN_PLACE_COST 0.25
+/* A page that is only read may stay at a little more than its round trip. Its uses then overlap the
+ * CPU's work, which they cannot while the program waits for a move. */
 #define READ_IN_PLACE_COST 1.5
-#define WRITTEN_IN_PLACE_COST 2.1
 /* What a use that has not been timed is hoped to cost. If the page could then stay, it is timed. */
 #define UNTIMED_COST 0.5
 /* With no period, an empty page that was used this recently is one that the allocator reuses. */
@@ -29,24 +26,35 @@ static bool needs_copy(const page_facts *facts) {
 }
 
 static double round_trip(const page_facts *facts) {
-    double remapping = (double)REMAPPING_BYTES / (double)MAX(facts->bytes, REMAPPING_BYTES);
-    if (facts->is_empty) return remapping;
-    return remapping + (needs_copy(facts) ? WRITTEN_COST : UNCHANGED_COST);
+    if (facts->is_empty) return EMPTY_COST;
+    return needs_copy(facts) ? WRITTEN_COST : UNCHANGED_COST;
 }
 
+/* What a small page costs beyond that, in every step. It is less than one copy, so that a page
+ * which needs none is still the better choice. */
+static double cost_of_smallness(const page_facts *facts) {
+    return MAX(((double)REMAPPING_BYTES / (double)MAX(facts->bytes, REMAPPING_BYTES)) - EMPTY_COST,
+               0);
+}
+
+/* The most that its uses may cost, if it is to stay in host RAM. */
 static double in_place_limit(const page_facts *facts) {
-    if (facts->on_host ? facts->left_empty : facts->is_empty) return EMPTY_IN_PLACE_COST;
-    return facts->is_written && !facts->came_empty ? WRITTEN_IN_PLACE_COST : READ_IN_PLACE_COST;
+    if (facts->on_host ? facts->left_empty : facts->is_empty) return EMPTY_COST;
+    return facts->is_written && !facts->came_empty ? WRITTEN_COST : READ_IN_PLACE_COST;
 }
 
-static candidate assess(const paging_state *state, uint32_t page, const outlook *ahead) {
+/* A move that is no exchange may be for good, as under graphs. The page's size then does not
+ * matter.
+ */
+static candidate assess(const paging_state *state, uint32_t page, const outlook *ahead,
+                        bool is_exchange) {
     uint64_t period = ahead->period;
     const page_facts *facts = &state->pages[page];
     candidate found = {.page = page,
                        .serial = state->trace->pages[page].serial,
                        .bytes = facts->bytes,
                        .next = facts->is_awaited ? 1 : ahead->next,
-                       .cost = round_trip(facts),
+                       .cost = round_trip(facts) + (is_exchange ? cost_of_smallness(facts) : 0),
                        .period = period,
                        .is_foretold = ahead->is_foretold,
                        .is_empty = facts->is_empty,
@@ -113,7 +121,7 @@ ranking rank(const paging_state *state, const launch_request *launch, const page
         pages.host = pages.gpu + count;
         pages.peak_growth = forecast(state->trace, state->site_costs, outlooks);
         for (uint32_t page = 0; page < count; page++) {
-            pages.all[page] = assess(state, page, &outlooks[page]);
+            pages.all[page] = assess(state, page, &outlooks[page], launch || needed);
             const page_facts *facts = &state->pages[page];
             if (facts->on_host) continue;
             pages.gpu_bytes += facts->bytes;

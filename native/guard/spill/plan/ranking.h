@@ -1,7 +1,8 @@
 /* Puts the pages in order, for the planner to choose from. */
 #pragma once
 
-#include "spill/plan/planner.h"
+#include "spill/move/order.h"
+#include "spill/plan/facts.h"
 
 typedef struct candidate {
     uint32_t page;
@@ -17,7 +18,7 @@ typedef struct candidate {
 } candidate;
 
 typedef struct ranking {
-    candidate *all;         /* by page number at first, and then sorted */
+    candidate *all;         /* by page number */
     candidate *gpu, *host;  /* each runs from the page that is most worth moving out */
     size_t on_gpu, on_host; /* how many */
     size_t gpu_bytes;

@@ -6,6 +6,9 @@
 #include <sys/param.h>
 
 #define LONGEST_GAP_IN_BURST 16
+/* A lasting page that is used more often, such as a workspace, does not tell one layer from
+ * another. */
+#define SHORTEST_GAP_OF_WEIGHTS 64
 
 /* A period is judged by this many of the newest launches that have a key. The short span notices a
  * period soon after it has begun, and the long one tolerates tensors that change their places. */
@@ -41,7 +44,7 @@ uint64_t trace_add_launch(trace *of, uint32_t site, size_t tensor_bytes) {
     return of->launch_count;
 }
 
-static void add_to_key(uint64_t *key, uint32_t page) {
+static void add_to_key(uint64_t *key, uint64_t page) {
     *key = (*key + page + 1) * 0x9e3779b97f4a7c15;
 }
 
@@ -58,11 +61,14 @@ void trace_add_use(trace *of, page_use use) {
         history->burst_uses[0] = 0;
     }
     history->burst_uses[0]++;
+    bool is_rare = !history->last_use || now > history->last_use + SHORTEST_GAP_OF_WEIGHTS;
     history->last_use = now;
     of->uses[of->use_count++ % TRACE_USES] = use;
     uint64_t *keys = of->launches[now % TRACE_LAUNCHES].keys;
     if (history->kind != PAGE_HAS_SMALL_TENSORS) add_to_key(&keys[OF_ALL_PAGES], use.page);
-    if (history->kind == PAGE_IS_LASTING) add_to_key(&keys[OF_LASTING_PAGES], use.page);
+    /* A model that is made afresh gets the old one's page numbers, but not its serials. */
+    if (history->kind == PAGE_IS_LASTING && is_rare)
+        add_to_key(&keys[OF_LASTING_PAGES], history->serial);
 }
 
 /* The oldest launch that is still whole. */
