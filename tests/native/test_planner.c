@@ -197,6 +197,20 @@ static void a_light_page_is_the_first_victim(void) {
     CHECK(LISTS(in, 0) && LISTS(out, 1) && !stays[0]);
 }
 
+static void a_page_that_may_be_light_goes_out_to_be_timed(void) {
+    for (uint32_t site = HEAVY; site <= UNTIMED; site++) {
+        start(12, 1);
+        for (int step = 0; step < 3; step++) {
+            use_in_turn(HEAVY, 0, 8);
+            use_in_turn(site, 8, 9);
+            use_in_turn(HEAVY, 9, 12);
+        }
+        use_in_turn(HEAVY, 0, 1);
+        plan_latest(0, true);
+        CHECK(LISTS(out, site == UNTIMED ? 8 : 11));
+    }
+}
+
 static void a_light_page_displaces_only_a_clearly_lighter_one(void) {
     start_mixed_loop(ONE_PASS, SPARSE);
     plan_latest(0, true);
@@ -369,6 +383,7 @@ int main(void) {
     RUN(with_no_period_data_comes_in_backwards_for_empty_pages);
     RUN(a_light_page_stays_unless_there_is_room);
     RUN(a_light_page_is_the_first_victim);
+    RUN(a_page_that_may_be_light_goes_out_to_be_timed);
     RUN(a_light_page_displaces_only_a_clearly_lighter_one);
     RUN(a_page_that_moves_with_no_copy_is_not_worth_one_pass);
     RUN(an_untimed_launch_runs_in_place_only_to_be_timed);

@@ -29,7 +29,7 @@ JOBS = {
     "resnet": Job("training", 4006, 974, 1.85, 1.9, most_exchanges=11),
     "llama": Job("training", 11218, 2449, 1.65, 1.9, most_exchanges=26),
     "ragged": Job("training", 15776, 2450, 2.6, 2.65, most_exchanges=190),
-    "prefill": Job("inference", 6686, 825, 1.1, 1.25, most_exchanges=23),
+    "prefill": Job("inference", 6686, 825, 1.1, 1.25, most_exchanges=32),
     "flux": Job("inference", 8492, 1347, 0.4, 1.2, most_exchanges=15),
     "decoding": Job("inference", 6600, 945, 0.02, 1.05, most_exchanges=0),
 }

@@ -62,14 +62,18 @@ static candidate assess(const paging_state *state, uint32_t page, const outlook 
                        .needs_copy = needs_copy(facts)};
     double relief = facts->is_awaited ? 0 : ahead->relief;
     double in_place = ahead->in_place / state->copy_cost;
-    found.may_be_light = period && !facts->is_vacant && !facts->is_awaited &&
-                         in_place + (UNTIMED_COST * ahead->untimed) < in_place_limit(facts);
+    double hoped = in_place + (UNTIMED_COST * ahead->untimed);
+    found.may_be_light =
+        period && !facts->is_vacant && !facts->is_awaited && hoped < in_place_limit(facts);
     found.is_light = found.may_be_light && !ahead->untimed;
     if (found.is_light) {
         /* It stays out for good, and costs only what its uses do. */
         found.next = MAX(period, ahead->next);
         relief = (double)found.next;
         found.cost = MAX(MIN(in_place, found.cost), 1e-6);
+    } else if (found.may_be_light && !facts->is_empty) {
+        /* Its uses can be timed only once it is in host RAM. */
+        found.cost = MIN(found.cost, MAX(hoped, UNCHANGED_COST));
     }
     found.worth = relief / found.cost;
     /* The time of an empty page's last use says little, and no page costs less to be wrong about.
