@@ -77,7 +77,7 @@ foreach(seed 1 2)
     LD_LIBRARY_PATH=${links}:$<TARGET_FILE_DIR:cudaretry> CUDASIM_LIBRARIES=
     CUDARETRY_SPILL=256M CUDARETRY_SHARE=off CUDARETRY_RECLAIM_TIMEOUT=30)
   set_property(TEST spill_model_${seed} APPEND PROPERTY ENVIRONMENT CUDASIM_MEMORY=336M)
-  set_property(TEST paging_model_${seed} APPEND PROPERTY ENVIRONMENT CUDASIM_MEMORY=384M)
+  set_property(TEST paging_model_${seed} APPEND PROPERTY ENVIRONMENT CUDASIM_MEMORY=416M)
 endforeach()
 
 # The rules for loans and turns need neither the library nor a driver.

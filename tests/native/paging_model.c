@@ -101,7 +101,7 @@ static void swap_words(worker *self, tensor *in) {
 }
 
 static void make_segment(worker *self, tensor *first) {
-    size_t bytes = (1 + pick(self, 2)) * PAGE;
+    size_t bytes = (3 + pick(self, 2)) * MIB;
     uint64_t arguments[5] = {(uintptr_t)&first->address, 2 * bytes};
     driver_function *allocate = (driver_function *)(void (*)(void))cuMemAlloc_v2;
     /* The guard knows PyTorch's call by where it comes from, and lets its first failure through. */
@@ -122,7 +122,7 @@ static size_t mapping_size(CUdeviceptr address) {
 
 static void make(worker *self, tensor *made) {
     if (!made->address) make_segment(self, first_in_segment(self, made));
-    /* No shared frame is as large as the larger segments, so a vacant one is mapped in pieces. */
+    /* No shared frame has the size of a segment, so a vacant one is mapped in pieces. */
     size_t piece = mapping_size(made->address);
     report_tensor(made->address, (int64_t)made->bytes, self->device);
     occupied += piece && mapping_size(made->address) > piece;
@@ -280,7 +280,7 @@ int main(int count, char **arguments) {
     }
     /* The second GPU has only one thread. A pool's memory cannot move, and makes it short too. */
     CUdeviceptr ballast;
-    OK(cuMemAllocAsync(&ballast, 32 * MIB, workers[3].stream));
+    OK(cuMemAllocAsync(&ballast, 64 * MIB, workers[3].stream));
     /* Time passes only in waits, so any two pieces of work that are not ordered are a violation. */
     cudasim_pause_until_awaited();
     cudasim_set_link_speed(20000000000);

@@ -45,6 +45,6 @@ def test_threads_see_their_own_data_while_blocks_move(guard, model, seed):
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_threads_see_their_own_tensors_while_pages_are_exchanged(guard, model, seed):
-    variables = ALONE | {"CUDASIM_MEMORY": "384M"}
+    variables = ALONE | {"CUDASIM_MEMORY": "416M"}
     result = guard.command(*SPILL, model("paging_model"), seed, 100, env=variables)
     assert int(result.stdout.split()[0]) > 0
