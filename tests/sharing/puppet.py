@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import cudaretry
@@ -316,8 +317,19 @@ def bursts(count, fraction):
     return count
 
 
+def running_threads():
+    files = Path("/proc/self/task").glob("*/stat")
+    try:
+        return sum(each.read_text().rpartition(")")[2].split()[0] != "S" for each in files)
+    except OSError:  # one has just ended
+        return running_threads()
+
+
 def serve_on_every_descriptor():
     """Closes what it did not open, as a daemon does. Returns how many clients it then accepts."""
+    # No library could keep track of a file that is closed in the moment for which it is read.
+    while running_threads() > 1:
+        time.sleep(0.01)
     os.closerange(3, 64)
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(8)]
     clients = [socket.create_connection(each.getsockname()) for each in listeners]
