@@ -5,7 +5,7 @@
 
 typedef struct outlook {
     uint64_t next;    /* launches until its next use */
-    double relief;    /* the same, but each launch counts for as much as room is scarce at it */
+    double relief;    /* the same, with launches near the tensors' peak counting for more */
     bool is_foretold; /* by what has repeated; otherwise `next` only mirrors its last use */
     uint64_t period;  /* with which the page's uses repeat, or 0 */
     /* Over that period: */

@@ -6,8 +6,8 @@
 #include <sys/param.h>
 
 #define LONGEST_GAP_IN_BURST 16
-/* A lasting page that is used more often, such as a workspace, does not tell one layer from
- * another. */
+/* A lasting page that is used again within this many launches is left out of the key. It is most
+ * likely a workspace, which every layer uses. */
 #define SHORTEST_GAP_OF_WEIGHTS 64
 
 /* A period is judged by this many of the newest launches that have a key. The short span notices a
@@ -94,8 +94,8 @@ static void compare(const trace *of, period_kind kind, uint64_t at, uint64_t per
     found->matches += key && key == trace_launch(of, at - period)->keys[kind];
 }
 
-/* How many launches the period has foretold, or 0 if those are too few to trust it. */
-static unsigned score(const trace *of, period_kind kind, uint64_t period, uint64_t oldest) {
+/* How many launches the period has foretold. `matches` is 0 if it is not to be trusted. */
+static tally score(const trace *of, period_kind kind, uint64_t period, uint64_t oldest) {
     tally all = {0};
     tally recent = {0};
     tally lasting = {0};
@@ -104,26 +104,25 @@ static unsigned score(const trace *of, period_kind kind, uint64_t period, uint64
         compare(of, OF_LASTING_PAGES, at, period, &lasting);
         if (all.compared <= SHORT_SPAN) recent = all;
     }
-    if (all.compared < MIN(period, FEWEST_COMPARED)) return 0;
     /* The layers of a model may all use the same temporaries, but each has its own weights. */
-    if (kind == OF_ALL_PAGES && lasting.compared >= FEWEST_COMPARED &&
-        4 * lasting.matches < lasting.compared)
-        return 0;
-    return 4 * recent.matches >= 3 * recent.compared || 2 * all.matches >= all.compared
-               ? all.matches
-               : 0;
+    bool is_layer = kind == OF_ALL_PAGES && lasting.compared >= FEWEST_COMPARED &&
+                    4 * lasting.matches < lasting.compared;
+    bool has_enough = 4 * recent.matches >= 3 * recent.compared || 2 * all.matches >= all.compared;
+    if (all.compared < MIN(period, FEWEST_COMPARED) || is_layer || !has_enough) all.matches = 0;
+    return all;
 }
 
 /* Where keys change, a multiple of the period can score best by chance. Pages that are read once a
- * step would then seem to be read several times. The lasting pages' period is most likely the step,
- * so it may do worse than others. */
+ * step would then seem to be read several times. A part that equals the lasting pages'
+ * period is most likely the step, so it is taken even with a third fewer matches. */
 static uint64_t shortest_as_good(const trace *of, period_kind kind, uint64_t period, unsigned found,
                                  uint64_t oldest) {
     for (uint64_t parts = MOST_MULTIPLES; period && parts > 1; parts--) {
         uint64_t part = period / parts;
         bool is_step = kind == OF_ALL_PAGES && part == of->periods[OF_LASTING_PAGES];
         unsigned chance = (is_step ? found : MIN(found, LONG_SPAN - found)) / 3;
-        if (period % parts == 0 && score(of, kind, part, oldest) + chance >= found) return part;
+        if (period % parts == 0 && score(of, kind, part, oldest).matches + chance >= found)
+            return part;
     }
     return period;
 }
@@ -137,14 +136,17 @@ static uint64_t search(const trace *of, period_kind kind, uint64_t oldest) {
         uint64_t key = trace_launch(of, anchor)->keys[kind];
         anchors += key != 0;
         unsigned candidates = 0;
+        /* A longer period is compared with no more launches, so it cannot score above this. */
+        unsigned possible = LONG_SPAN;
         for (uint64_t at = anchor - 1;
-             key && at >= oldest && candidates < MOST_CANDIDATES && best_score < LONG_SPAN; at--) {
+             key && at >= oldest && candidates < MOST_CANDIDATES && best_score < possible; at--) {
             if (trace_launch(of, at)->keys[kind] != key) continue;
             candidates++;
-            unsigned found = score(of, kind, anchor - at, oldest);
-            if (found <= best_score) continue;
+            tally found = score(of, kind, anchor - at, oldest);
+            possible = found.compared;
+            if (found.matches <= best_score) continue;
             best = anchor - at;
-            best_score = found;
+            best_score = found.matches;
         }
     }
     return shortest_as_good(of, kind, best, best_score, oldest);
@@ -154,11 +156,13 @@ static uint64_t search(const trace *of, period_kind kind, uint64_t oldest) {
  * page that is read once a step would then seem to be read many times. So the search goes on while
  * a period holds, and a shorter one that holds replaces it. */
 static void find_period(trace *of, period_kind kind, uint64_t oldest) {
-    bool holds = of->periods[kind] && score(of, kind, of->periods[kind], oldest) == LONG_SPAN;
+    bool holds =
+        of->periods[kind] && score(of, kind, of->periods[kind], oldest).matches == LONG_SPAN;
     uint64_t pause = holds ? LONG_SPAN : (of->launch_count - oldest) / READ_FOR_EACH_LAUNCH;
     if (of->launch_count <= of->sought_at[kind] + pause) return;
     uint64_t found = search(of, kind, oldest);
-    if (!holds || (found && score(of, kind, found, oldest) == LONG_SPAN)) of->periods[kind] = found;
+    if (!holds || (found && score(of, kind, found, oldest).matches == LONG_SPAN))
+        of->periods[kind] = found;
     of->sought_at[kind] = of->launch_count;
 }
 

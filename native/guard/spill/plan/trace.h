@@ -19,7 +19,7 @@ typedef struct page_use {
 typedef enum page_kind {
     PAGE_IS_LASTING,       /* no tensor has been freed in it, as with weights */
     PAGE_IS_REUSED,        /* large tensors come and go in it */
-    PAGE_HAS_SMALL_TENSORS /* those come and go so irregularly that it is in no key */
+    PAGE_HAS_SMALL_TENSORS /* they come and go too irregularly to help find a period */
 } page_kind;
 
 /* Where shapes change, tensors change their places from step to step, but the weights are still
@@ -27,7 +27,8 @@ typedef enum page_kind {
 typedef enum period_kind { OF_ALL_PAGES, OF_LASTING_PAGES, PERIOD_KINDS } period_kind;
 
 typedef struct launch_record {
-    uint64_t keys[PERIOD_KINDS]; /* equal for launches that name the same such pages; 0 for none */
+    /* For each kind of period, a hash of the pages that count for it; 0 if it names none. */
+    uint64_t keys[PERIOD_KINDS];
     uint64_t first_use;
     int64_t tensor_bytes; /* that a framework's tensors took at the time; 0 with no reports */
     uint32_t site;
