@@ -328,7 +328,9 @@ def running_threads():
 def serve_on_every_descriptor():
     """Closes what it did not open, as a daemon does. Returns how many clients it then accepts."""
     # No library could keep track of a file that is closed in the moment for which it is read.
+    deadline = time.monotonic() + 30
     while running_threads() > 1:
+        assert time.monotonic() < deadline, "another thread never slept"
         time.sleep(0.01)
     os.closerange(3, 64)
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(8)]

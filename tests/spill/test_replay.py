@@ -22,14 +22,16 @@ class Job(NamedTuple):
     most_copied: float
     most_crossed: float  # copied, or used in place
     most_exchanges: int
+    most_steps_in_period: int = 1  # With changing shapes, an earlier step can be the better match.
+    costly_launches: int = 0  # that use a few MiB in place, for less than moving their page
 
 
 JOBS = {
-    "transformer": Job("training", 3112, 502, 2.1, 2.15, most_exchanges=13),
-    "resnet": Job("training", 4006, 974, 1.85, 1.9, most_exchanges=11),
+    "transformer": Job("training", 3112, 502, 2.1, 2.15, most_exchanges=13, costly_launches=3),
+    "resnet": Job("training", 4006, 974, 1.85, 1.9, most_exchanges=11, costly_launches=1),
     "llama": Job("training", 11218, 2449, 1.65, 1.9, most_exchanges=26),
-    "ragged": Job("training", 15776, 2450, 2.6, 2.65, most_exchanges=190),
-    "prefill": Job("inference", 6686, 825, 1.1, 1.25, most_exchanges=32),
+    "ragged": Job("training", 15776, 2450, 2.6, 2.65, most_exchanges=190, most_steps_in_period=2),
+    "prefill": Job("inference", 6686, 825, 1.1, 1.25, most_exchanges=32, most_steps_in_period=2),
     "flux": Job("inference", 8492, 1347, 0.4, 1.2, most_exchanges=15),
     "decoding": Job("inference", 6600, 945, 0.02, 1.05, most_exchanges=0),
 }
@@ -67,11 +69,12 @@ def test_a_settled_step_moves_little_more_than_it_must(replay, name):
     lacking = max(live) - job.room
 
     assert min(periods) == job.step
-    assert not any(each % job.step for each in periods)
+    assert set(periods) <= {job.step * (1 + more) for more in range(job.most_steps_in_period)}
     assert sum(exchanges) <= job.most_exchanges
     assert sum(copied) <= job.most_copied * lacking
     # Less than is lacking would mean that the replay has lost count.
     assert 0.95 * lacking <= sum(copied) + sum(in_place) <= job.most_crossed * lacking
     used_in_place = [(cost, mib) for cost, mib in zip(costs, in_place, strict=True) if mib]
+    assert sum(cost > COSTLY for cost, _ in used_in_place) <= job.costly_launches
     assert sum(cost * mib for cost, mib in used_in_place) <= COSTLY * sum(in_place)
     assert all(cost >= 0 for cost, _ in used_in_place)  # An untimed launch may be costly too.
